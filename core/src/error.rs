@@ -1,0 +1,231 @@
+//! Everything that can go wrong, other than a fault in the engine itself.
+
+use core::fmt;
+
+use crate::{DIMENSIONS_MAX, HEADER_BYTES_MAX, Peer};
+
+/// Why a call was refused, or why a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Error {
+    /// A local table is full.
+    Full {
+        /// The limit to raise.
+        limit: Limit,
+        /// Its present value.
+        capacity: u32,
+    },
+    /// A limit is zero where it may not be, too large, or more than the storage can hold.
+    BadLimit(Limit),
+    /// The peer is gone, and its slot serves another.
+    StalePeer(Peer),
+    /// The request was collected already, or is not of the kind that the call takes.
+    StaleRequest,
+    /// A read-only buffer was given to a receive.
+    ReadOnly,
+    /// A device buffer was given to an engine that has no device.
+    NoDevice,
+    /// The engine is closing, and takes no new requests.
+    Closing,
+    /// A shape has more than [`DIMENSIONS_MAX`] dimensions.
+    TooManyDimensions(usize),
+    /// A header has more than [`HEADER_BYTES_MAX`] bytes.
+    HeaderTooLong(usize),
+    /// A tensor's dtype and shape do not give its buffer's length.
+    ShapeMismatch {
+        /// The bytes that dtype and shape give, saturated.
+        described: u64,
+        /// The buffer's bytes.
+        length: u64,
+    },
+    /// The message was longer than the buffer, which holds its start.
+    Truncated {
+        /// The message's bytes.
+        length: u64,
+        /// The buffer's bytes.
+        capacity: u64,
+    },
+    /// The message ended inside an element of a typed, scattered buffer.
+    SplitElement {
+        /// The message's bytes.
+        length: u64,
+        /// The size of an element.
+        element_bytes: u32,
+    },
+    /// The sender marked the message as failed, with this code.
+    Failed(u32),
+    /// The receiver claimed the message and rejected it.
+    Rejected,
+    /// The request was withdrawn, and left no trace.
+    Cancelled,
+    /// This side took its buffer back before the peer had answered, so the peer's request may
+    /// have failed or completed.
+    Abandoned,
+    /// The peer gave up its side of the transfer.
+    Aborted(Peer),
+    /// The connection to the peer is over.
+    PeerLost {
+        /// Which peer.
+        peer: Peer,
+        /// Why.
+        cause: Cause,
+    },
+    /// A device copy failed, with the device's own code.
+    Device(u32),
+}
+
+/// A field of [`Limits`](crate::Limits).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Limit {
+    Peers,
+    Links,
+    Requests,
+    Descriptions,
+    UnexpectedMessages,
+    UnexpectedBytes,
+}
+
+/// Why a connection ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Cause {
+    /// The peer closed in good order.
+    Closed,
+    /// The peer's process ended without closing.
+    Died,
+    /// This side disconnected the peer.
+    Disconnected,
+    /// The peer hung up without closing.
+    HungUp,
+    /// This process is a forked child, and the connection is its parent's.
+    Forked,
+    /// The peer broke the protocol.
+    Protocol(Violation),
+}
+
+/// How a peer broke the protocol.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Violation {
+    /// It speaks another version of the wire format.
+    Version,
+    /// It sent bytes that make no sense.
+    Malformed,
+    /// It sent more than its credit allows.
+    Overdrawn,
+    /// It sent a frame that nothing called for.
+    OutOfTurn,
+}
+
+/// A request that was not posted. Nothing has changed.
+#[derive(Debug)]
+pub struct Refused<B> {
+    /// What the call was given.
+    pub buffer: B,
+    /// Why it was refused.
+    pub reason: Error,
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Full { limit, capacity } => {
+                let remedy = match limit {
+                    Limit::Peers => "disconnect peers that are lost or unused",
+                    _ => "collect completions",
+                };
+                write!(
+                    f,
+                    "all {capacity} slots are in use; {remedy} or raise {limit}"
+                )
+            }
+            Self::BadLimit(limit) => write!(f, "{limit} is too small, or too large to reserve"),
+            Self::StalePeer(peer) => write!(f, "{peer} is gone, and its slot serves another"),
+            Self::StaleRequest => f.write_str("the request was collected, or is of another kind"),
+            Self::ReadOnly => f.write_str("a read-only buffer cannot be received into"),
+            Self::NoDevice => f.write_str("the buffer is on a device, and the engine has none"),
+            Self::Closing => f.write_str("the engine is closing"),
+            Self::TooManyDimensions(count) => {
+                write!(
+                    f,
+                    "{count} dimensions are more than the {DIMENSIONS_MAX} allowed"
+                )
+            }
+            Self::HeaderTooLong(bytes) => {
+                write!(
+                    f,
+                    "a name or header of {bytes} bytes is over the {HEADER_BYTES_MAX} allowed"
+                )
+            }
+            Self::ShapeMismatch { described, length } => {
+                write!(
+                    f,
+                    "dtype and shape give {described} bytes, but the buffer has {length}"
+                )
+            }
+            Self::Truncated { length, capacity } => {
+                write!(
+                    f,
+                    "a message of {length} bytes was cut to its buffer's {capacity}"
+                )
+            }
+            Self::SplitElement {
+                length,
+                element_bytes,
+            } => {
+                write!(
+                    f,
+                    "a message of {length} bytes ends inside an element of {element_bytes}"
+                )
+            }
+            Self::Failed(code) => {
+                write!(f, "the sender marked the message as failed (code {code})")
+            }
+            Self::Rejected => f.write_str("the receiver rejected the message"),
+            Self::Cancelled => f.write_str("the request was cancelled"),
+            Self::Abandoned => f.write_str("the buffer was taken back before the peer answered"),
+            Self::Aborted(peer) => write!(f, "{peer} gave up its side of the transfer"),
+            Self::PeerLost { peer, cause } => write!(f, "{peer} is gone: {cause}"),
+            Self::Device(code) => write!(f, "a device copy failed (code {code})"),
+        }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Peers => "Limits::peers",
+            Self::Links => "Limits::links",
+            Self::Requests => "Limits::requests",
+            Self::Descriptions => "Limits::descriptions",
+            Self::UnexpectedMessages => "Limits::unexpected_messages",
+            Self::UnexpectedBytes => "Limits::unexpected_bytes",
+        })
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Closed => "it closed its endpoint",
+            Self::Died => "its process ended without closing",
+            Self::Disconnected => "this side disconnected it",
+            Self::HungUp => "it hung up",
+            Self::Forked => "the connection belongs to the process that forked this one",
+            Self::Protocol(Violation::Version) => "it speaks another wire version",
+            Self::Protocol(Violation::Malformed) => "it sent malformed bytes",
+            Self::Protocol(Violation::Overdrawn) => "it sent more than its credit allows",
+            Self::Protocol(Violation::OutOfTurn) => "it sent a frame out of turn",
+        })
+    }
+}
+
+impl<B> fmt::Display for Refused<B> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.reason.fmt(f)
+    }
+}
+
+impl core::error::Error for Error {}
+
+impl<B: fmt::Debug> core::error::Error for Refused<B> {}

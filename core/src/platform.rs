@@ -1,0 +1,147 @@
+//! What an embedder supplies: tables, buffers and a device. Links are in [`crate::link`].
+
+use crate::link::Link;
+
+/// Names the types that an engine is built from. It is the core's only type parameter.
+pub trait Platform: 'static {
+    /// Where records live.
+    type Table<T: 'static>: Table<T>;
+    /// What is sent from and received into.
+    type Buffer: Buffer;
+    /// What reaches peers. Several kinds of link make an enum.
+    type Link: Link<Self::Buffer>;
+    /// What copies memory that the host cannot read, or [`NoDevice`].
+    type Device: Device<Self::Buffer>;
+}
+
+/// Nanoseconds on a monotonic clock, from any origin.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Time(pub u64);
+
+/// A vector of fixed capacity. Entries are pushed on first use, so unused room is never touched.
+pub trait Table<T> {
+    /// The entries pushed so far.
+    fn items(&self) -> &[T];
+    /// The entries pushed so far, to change.
+    fn items_mut(&mut self) -> &mut [T];
+    /// How many entries fit.
+    fn capacity(&self) -> usize;
+    /// Appends an entry, or hands it back when the table is full.
+    fn push(&mut self, item: T) -> Result<(), T>;
+}
+
+impl<T> Table<T> for &mut heapless::VecView<T> {
+    fn items(&self) -> &[T] {
+        self.as_slice()
+    }
+
+    fn items_mut(&mut self) -> &mut [T] {
+        self.as_mut_slice()
+    }
+
+    fn capacity(&self) -> usize {
+        heapless::VecView::capacity(self)
+    }
+
+    fn push(&mut self, item: T) -> Result<(), T> {
+        heapless::VecView::push(self, item)
+    }
+}
+
+/// The bytes of one message, in whatever layout and memory.
+///
+/// A position counts message bytes, not addresses: a scattered buffer finds the addresses with a
+/// [`Layout`](crate::layout::Layout). The engine stays within [`length`](Self::length).
+pub trait Buffer: 'static {
+    /// How many message bytes it holds.
+    fn length(&self) -> u64;
+
+    /// Copies bytes out. Never called on device memory.
+    fn read(&self, position: u64, into: &mut [u8]);
+
+    /// Copies bytes in. Never called on device memory or on a read-only buffer.
+    fn write(&mut self, position: u64, from: &[u8]);
+
+    /// Whether it may be received into.
+    fn is_writable(&self) -> bool {
+        true
+    }
+
+    /// Whether only the platform's [`Device`] can reach its bytes.
+    fn is_on_device(&self) -> bool {
+        false
+    }
+
+    /// The element size if it is typed and not contiguous, and otherwise 1. A message that ends
+    /// inside an element is an error.
+    fn element_bytes(&self) -> u32 {
+        1
+    }
+}
+
+/// Which way bytes pass through a staging slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Direction {
+    /// From the device into the slot, and on to a peer.
+    Send,
+    /// From a peer into the slot, and on to the device.
+    Receive,
+}
+
+/// A slot of host memory that device bytes pass through. Each peer has one for each direction, so
+/// a stalled peer holds up no other.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Staging {
+    /// The peer's slot, below [`Limits::peers`](crate::Limits::peers).
+    pub peer: u32,
+    /// The way that the bytes go.
+    pub direction: Direction,
+}
+
+/// The end of a device copy: neither the buffer nor the slot is touched any more.
+#[derive(Debug)]
+pub struct Copied<B> {
+    /// The slot that the copy used.
+    pub staging: Staging,
+    /// The buffer that [`Device::start_copy`] took.
+    pub buffer: B,
+    /// The device's error code, if the copy failed.
+    pub result: Result<(), u32>,
+}
+
+/// Copies between device buffers and staging slots, later and in any order.
+pub trait Device<B> {
+    /// The size of every slot. With zero, device buffers are refused.
+    fn slot_bytes(&self) -> usize;
+
+    /// A slot's bytes. Never called while a copy uses the slot.
+    fn slot(&mut self, staging: Staging) -> &mut [u8];
+
+    /// Starts a copy between the first `length` bytes of a slot and `buffer` at `position`.
+    fn start_copy(&mut self, staging: Staging, buffer: B, position: u64, length: usize);
+
+    /// Reports each copy's end, once.
+    fn next_copied(&mut self) -> Option<Copied<B>>;
+}
+
+/// The device of a platform that has only host memory.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct NoDevice;
+
+impl<B> Device<B> for NoDevice {
+    fn slot_bytes(&self) -> usize {
+        0
+    }
+
+    fn slot(&mut self, _: Staging) -> &mut [u8] {
+        &mut []
+    }
+
+    fn start_copy(&mut self, _: Staging, _: B, _: u64, _: usize) {
+        unreachable!("device buffers are refused when there are no slots");
+    }
+
+    fn next_copied(&mut self) -> Option<Copied<B>> {
+        None
+    }
+}

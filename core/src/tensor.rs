@@ -1,0 +1,150 @@
+//! What an envelope can say about a message: a dtype, a shape and a name.
+
+use crate::Error;
+
+/// The most dimensions that a shape has.
+pub const DIMENSIONS_MAX: usize = 8;
+
+/// The most bytes that a name or user header has.
+pub const HEADER_BYTES_MAX: usize = 512;
+
+pub(crate) const ENCODED_BYTES_MAX: usize = 2 + 8 * DIMENSIONS_MAX + HEADER_BYTES_MAX;
+
+/// The type of a tensor's elements. The discriminants are its wire codes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs)]
+pub enum DType {
+    F64 = 1,
+    F32,
+    F16,
+    BF16,
+    F8E4M3,
+    F8E5M2,
+    I64,
+    I32,
+    I16,
+    I8,
+    U64,
+    U32,
+    U16,
+    U8,
+    Bool,
+}
+
+impl DType {
+    /// Every dtype, in order of wire code.
+    pub const ALL: [Self; 15] = {
+        use DType::*;
+        [
+            F64, F32, F16, BF16, F8E4M3, F8E5M2, I64, I32, I16, I8, U64, U32, U16, U8, Bool,
+        ]
+    };
+
+    /// The size of one element.
+    pub const fn bytes(self) -> u64 {
+        match self {
+            Self::F64 | Self::I64 | Self::U64 => 8,
+            Self::F32 | Self::I32 | Self::U32 => 4,
+            Self::F16 | Self::BF16 | Self::I16 | Self::U16 => 2,
+            Self::F8E4M3 | Self::F8E5M2 | Self::I8 | Self::U8 | Self::Bool => 1,
+        }
+    }
+}
+
+/// What travels ahead of a message's bytes: a dtype with a shape, a header, both or neither.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Description {
+    dtype: Option<DType>,
+    shape: heapless::Vec<u64, DIMENSIONS_MAX>,
+    header: heapless::Vec<u8, HEADER_BYTES_MAX>,
+}
+
+impl Description {
+    /// Describes a tensor. An empty shape is a scalar.
+    pub fn tensor(dtype: DType, shape: &[u64]) -> Result<Self, Error> {
+        let too_many = Error::TooManyDimensions(shape.len());
+        let shape = heapless::Vec::from_slice(shape).or(Err(too_many))?;
+        Ok(Self {
+            dtype: Some(dtype),
+            shape,
+            ..Self::default()
+        })
+    }
+
+    /// The same with a name, or with any other bytes as its header.
+    pub fn named(self, header: impl AsRef<[u8]>) -> Result<Self, Error> {
+        let too_long = Error::HeaderTooLong(header.as_ref().len());
+        let header = heapless::Vec::from_slice(header.as_ref()).or(Err(too_long))?;
+        Ok(Self { header, ..self })
+    }
+
+    /// The element type, if the message is a tensor.
+    pub fn dtype(&self) -> Option<DType> {
+        self.dtype
+    }
+
+    /// The dimensions, outermost first.
+    pub fn shape(&self) -> &[u64] {
+        &self.shape
+    }
+
+    /// The header's bytes.
+    pub fn header(&self) -> &[u8] {
+        &self.header
+    }
+
+    /// The header, if it is UTF-8.
+    pub fn name(&self) -> Option<&str> {
+        core::str::from_utf8(&self.header).ok()
+    }
+
+    /// Checks that a message of `length` bytes is the tensor described.
+    pub(crate) fn check(&self, length: u64) -> Result<(), Error> {
+        let Some(dtype) = self.dtype else {
+            return Ok(());
+        };
+        let described = self
+            .shape
+            .iter()
+            .copied()
+            .fold(dtype.bytes(), u64::saturating_mul);
+        if described == length {
+            Ok(())
+        } else {
+            Err(Error::ShapeMismatch { described, length })
+        }
+    }
+
+    pub(crate) fn encode<'a>(&self, room: &'a mut [u8; ENCODED_BYTES_MAX]) -> &'a [u8] {
+        room[0] = self.dtype.map_or(0, |dtype| dtype as u8);
+        room[1] = self.shape.len() as u8;
+        let (shape, header) = room[2..].split_at_mut(8 * self.shape.len());
+        for (bytes, dimension) in shape.as_chunks_mut().0.iter_mut().zip(&self.shape) {
+            *bytes = dimension.to_le_bytes();
+        }
+        header[..self.header.len()].copy_from_slice(&self.header);
+        &room[..self.encoded_bytes()]
+    }
+
+    pub(crate) fn encoded_bytes(&self) -> usize {
+        2 + 8 * self.shape.len() + self.header.len()
+    }
+
+    /// No bytes at all are the empty description.
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut description = Self::default();
+        if bytes.is_empty() {
+            return Some(description);
+        }
+        let (&[code, dimensions], rest) = bytes.split_first_chunk()?;
+        let (shape, header) = rest.split_at_checked(8 * usize::from(dimensions))?;
+        if (code, dimensions) != (0, 0) {
+            description.dtype = Some(*DType::ALL.get(usize::from(code).checked_sub(1)?)?);
+        }
+        for &dimension in shape.as_chunks().0 {
+            description.shape.push(u64::from_le_bytes(dimension)).ok()?;
+        }
+        description.header.extend_from_slice(header).ok()?;
+        Some(description)
+    }
+}
