@@ -7,14 +7,26 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod collections;
 mod error;
+#[cfg(feature = "critical-section")]
+mod guarded;
 pub mod layout;
 pub mod link;
+mod matching;
 mod message;
 mod platform;
+mod protocol;
+mod storage;
 mod tensor;
+mod wire;
 
+pub use collections::BLOCK_BYTES;
 pub use error::{Cause, Error, Limit, Refused, Violation};
+#[cfg(feature = "critical-section")]
+pub use guarded::Guarded;
 pub use message::{Completion, Envelope, Event, Outgoing, Pattern, Peer, RequestId, Status};
 pub use platform::{Buffer, Copied, Device, Direction, NoDevice, Platform, Staging, Table, Time};
+pub use protocol::{CloseState, Counters, Engine, Kind, LinkId, Pending, Wait};
+pub use storage::{FixedStorage, Limits, Reserve, StaticTables, Storage};
 pub use tensor::{DIMENSIONS_MAX, DType, Description, HEADER_BYTES_MAX};

@@ -115,15 +115,15 @@ impl Description {
         }
     }
 
-    pub(crate) fn encode<'a>(&self, room: &'a mut [u8; ENCODED_BYTES_MAX]) -> &'a [u8] {
+    /// Fills exactly [`encoded_bytes`](Self::encoded_bytes).
+    pub(crate) fn encode(&self, room: &mut [u8]) {
         room[0] = self.dtype.map_or(0, |dtype| dtype as u8);
         room[1] = self.shape.len() as u8;
         let (shape, header) = room[2..].split_at_mut(8 * self.shape.len());
         for (bytes, dimension) in shape.as_chunks_mut().0.iter_mut().zip(&self.shape) {
             *bytes = dimension.to_le_bytes();
         }
-        header[..self.header.len()].copy_from_slice(&self.header);
-        &room[..self.encoded_bytes()]
+        header.copy_from_slice(&self.header);
     }
 
     pub(crate) fn encoded_bytes(&self) -> usize {

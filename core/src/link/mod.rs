@@ -3,7 +3,11 @@
 //! One link serves all its peers, which it knows by their slot ([`Peer::slot`](crate::Peer::slot)).
 //! It never sees a tag or a credit. A link with frames alone is complete.
 
+mod loopback;
+
 use core::fmt;
+
+pub use loopback::Loopback;
 
 use crate::{Cause, RequestId, Time};
 

@@ -1,0 +1,111 @@
+//! Finds the earliest receive for a message and the oldest message for a receive, in constant time.
+//!
+//! Both sides are a [`Queue`] in order of entry. Traffic that matches in order is served from the
+//! head of the queue and is never hashed. Anything else uses a hash index, which is built on demand,
+//! for each class of wildcard on its own.
+
+mod index;
+mod key;
+mod queue;
+
+pub(crate) use key::Key;
+pub(crate) use queue::{Node, Queue};
+
+use crate::Platform;
+use key::{TICKET_CLASS, WILDCARD_CLASSES};
+
+/// Messages that no receive has taken, reachable by any pattern and by ticket.
+pub(crate) type Arrived<P> = Queue<P, { TICKET_CLASS + 1 }>;
+pub(crate) type ArrivedNode = Node<{ TICKET_CLASS + 1 }>;
+
+/// Held sends that their receiver has been shown, reachable by one tag or any.
+pub(crate) type Shown<P> = Queue<P, 2>;
+pub(crate) type ShownNode = Node<2>;
+
+pub(crate) type PostedNode = Node<1>;
+
+/// Beyond this many receives, each is indexed as it is posted, so that no arrival has a long
+/// backlog to index.
+const UNINDEXED_MAX: u32 = 256;
+
+/// Receives, probes and claims that no message has matched, each under its own pattern.
+pub(crate) struct Posted<P: Platform> {
+    pub queue: Queue<P, 1>,
+    /// How many there are of each wildcard class.
+    counts: [u32; WILDCARD_CLASSES],
+    /// The posting number of the next one.
+    pub next_number: u64,
+}
+
+impl<P: Platform> Posted<P> {
+    pub fn new(queue: Queue<P, 1>) -> Self {
+        Self {
+            queue,
+            counts: [0; WILDCARD_CLASSES],
+            next_number: 0,
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, id: u32, pattern: Key) {
+        self.queue.push(id, pattern, self.next_number);
+        self.next_number += 1;
+        self.counts[pattern.class()] += 1;
+        if self.queue.len() > UNINDEXED_MAX {
+            self.queue.index(0);
+        }
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: u32) {
+        self.counts[self.queue.key(id).class()] -= 1;
+        self.queue.remove(id);
+    }
+
+    #[inline]
+    pub fn has_any_source(&self) -> bool {
+        self.counts[2] + self.counts[3] > 0
+    }
+
+    /// The earliest receive that takes `message`.
+    #[inline]
+    pub fn earliest(&mut self, message: Key) -> Option<u32> {
+        match self.queue.scan(|pattern| pattern.fits(message)) {
+            Ok(found) => found,
+            Err(queue::TooLong) => self.earliest_indexed(message),
+        }
+    }
+
+    fn earliest_indexed(&mut self, message: Key) -> Option<u32> {
+        self.queue.index(0);
+        (0..WILDCARD_CLASSES)
+            .filter(|&class| self.counts[class] > 0)
+            .filter_map(|class| self.queue.head(message.widened(class), 0))
+            .min_by_key(|&id| self.queue.stamp(id))
+    }
+}
+
+impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
+    /// The oldest message that `pattern` takes.
+    #[inline]
+    pub fn oldest(&mut self, pattern: Key) -> Option<u32> {
+        match self.scan(|message| pattern.fits(message)) {
+            Ok(found) => found,
+            Err(queue::TooLong) => self.oldest_where(pattern, |_| true),
+        }
+    }
+
+    /// The oldest message that `pattern` takes and `wanted` accepts.
+    pub fn oldest_where(&mut self, pattern: Key, wanted: impl Fn(u32) -> bool) -> Option<u32> {
+        let class = pattern.class();
+        self.index(class);
+        self.fifo(self.head(pattern, class)?, class)
+            .find(|&id| wanted(id))
+    }
+
+    /// The message from `source` that was entered with `ticket` as its stamp.
+    pub fn by_ticket(&mut self, source: u32, ticket: u64) -> Option<u32> {
+        self.index(TICKET_CLASS);
+        self.head(Key::ticket(source, ticket), TICKET_CLASS)
+    }
+}

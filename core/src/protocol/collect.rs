@@ -1,0 +1,115 @@
+//! Collecting requests that have finished.
+
+use super::request::{Flags, Kind, Phase};
+use super::{Engine, State};
+use crate::{Completion, Error, Platform, RequestId};
+
+impl<P: Platform> Engine<P> {
+    /// Whether a request is ready to be collected.
+    #[inline]
+    pub fn is_finished(&self, id: RequestId) -> Result<bool, Error> {
+        Ok(self.state.requests[self.state.owned(id)?].phase == Phase::Finished)
+    }
+
+    /// Collects a send or a receive if it has finished, which gives its buffer back.
+    #[inline]
+    pub fn take(&mut self, id: RequestId) -> Result<Option<Completion<P::Buffer>>, Error> {
+        let state = &mut self.state;
+        let index = state.owned(id)?;
+        let request = &mut state.requests[index];
+        if request.phase != Phase::Finished {
+            return state.take_unfinished(index);
+        }
+        let buffer = request.buffer.take().ok_or(Error::StaleRequest)?;
+        let status = request.has(Flags::MATCHED).then_some(request.status);
+        let completion = Completion {
+            buffer,
+            status,
+            error: request.error,
+        };
+        state.unwatch(index);
+        state.free(index);
+        Ok(Some(completion))
+    }
+
+    /// Has [`next_finished`](Self::next_finished) report a request, with `token`, once it has
+    /// finished. Watching it again replaces the token.
+    #[inline]
+    pub fn watch(&mut self, id: RequestId, token: u64) -> Result<(), Error> {
+        let index = self.state.owned(id)?;
+        let request = &mut self.state.requests[index];
+        let is_due = request.phase == Phase::Finished && !request.has(Flags::WATCHED);
+        request.flags.insert(Flags::WATCHED);
+        request.token = token;
+        if is_due {
+            self.state
+                .finished
+                .push(self.state.requests.records_mut(), index);
+        }
+        Ok(())
+    }
+
+    /// The watched request that finished first, and its token. It is reported once, and has yet to
+    /// be collected.
+    #[inline]
+    pub fn next_finished(&mut self) -> Option<(RequestId, u64)> {
+        let index = self.state.finished.first()?;
+        self.state.unwatch(index);
+        Some((self.state.id(index), self.state.requests[index].token))
+    }
+
+    /// Lets a send or a receive run on, and drops its buffer when it ends. A probe or a claim is
+    /// withdrawn instead, and a message that it had claimed is rejected.
+    pub fn detach(&mut self, id: RequestId) -> Result<(), Error> {
+        let state = &mut self.state;
+        let index = state.owned(id)?;
+        state.unwatch(index);
+        let request = &mut state.requests[index];
+        request.flags.insert(Flags::DETACHED);
+        match (request.kind, request.phase) {
+            (Kind::Probe | Kind::Claim, Phase::Posted) => state.end(index, None),
+            (Kind::Claim, _) if request.error.is_none() => state.drop_claim(index),
+            (_, Phase::Finished) => state.free(index),
+            _ => {}
+        }
+        Ok(())
+    }
+}
+
+impl<P: Platform> State<P> {
+    #[inline]
+    pub(super) fn unwatch(&mut self, index: u32) {
+        let request = &mut self.requests[index];
+        if request.has(Flags::WATCHED) {
+            request.flags.remove(Flags::WATCHED);
+            if request.phase == Phase::Finished {
+                self.finished.remove(self.requests.records_mut(), index);
+            }
+        }
+    }
+
+    /// An abandoned request gives its buffer back early. Its record stays until the peer is told.
+    #[inline]
+    fn take_unfinished(&mut self, index: u32) -> Result<Option<Completion<P::Buffer>>, Error> {
+        let request = &mut self.requests[index];
+        if matches!(request.kind, Kind::Probe | Kind::Claim) {
+            return Err(Error::StaleRequest);
+        }
+        if !request.has(Flags::ABANDONED) || request.has(Flags::LENT | Flags::OFFERED) {
+            return Ok(None);
+        }
+        request.flags.insert(Flags::DETACHED);
+        request.flags.remove(Flags::WATCHED);
+        let error = if request.phase == Phase::Ending {
+            request.error
+        } else {
+            Some(Error::Abandoned)
+        };
+        let status = Some(request.status);
+        Ok(request.buffer.take().map(|buffer| Completion {
+            buffer,
+            status,
+            error,
+        }))
+    }
+}

@@ -1,0 +1,192 @@
+//! The engine: its state, and the poll that drives it.
+//!
+//! A frame that arrives only changes records. Whatever it calls for is noted in them, and written
+//! when the link has room, so incoming frames can always be drained.
+
+mod ask;
+mod cancel;
+mod collect;
+mod hold;
+mod inbound;
+mod lifecycle;
+mod outbound;
+mod peer;
+mod pending;
+mod probe;
+mod receive;
+mod request;
+mod send;
+mod staging;
+mod store;
+mod transfer;
+
+pub use lifecycle::CloseState;
+pub(crate) use peer::PeerState;
+pub use pending::{Counters, Pending, Wait};
+pub use request::Kind;
+pub(crate) use request::{Described, Request};
+pub(crate) use store::Message;
+
+use crate::collections::{Blocks, List, Slab};
+use crate::link::{Link, LinkEvent, Progress};
+use crate::matching::{Arrived, Posted, Queue, Shown};
+use crate::{Device, Error, Limit, Limits, Platform, Storage, Table, Time};
+use lifecycle::Events;
+use peer::Peers;
+use probe::Scout;
+
+/// One of an engine's links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkId(u32);
+
+/// Sends and receives tagged messages for one owner.
+///
+/// The owner posts requests, calls [`poll`](Self::poll) until they finish, and collects each
+/// exactly once, which gives its buffer back. Posting may write to a link but never reads from
+/// one. After any call, poll until [`Progress::Idle`] before sleeping. No caller's code runs
+/// inside the engine, other than the [`Platform`]'s.
+pub struct Engine<P: Platform> {
+    links: P::Table<P::Link>,
+    state: State<P>,
+}
+
+/// All of the engine but its links, so that it can change while a link lends a frame.
+struct State<P: Platform> {
+    limits: Limits,
+    device: P::Device,
+    peers: Peers<P>,
+    /// Peers that may have something to write.
+    active: List,
+    events: Events<P>,
+    requests: Slab<P, Request<P::Buffer>>,
+    /// Watched requests that have finished, in that order.
+    finished: List<{ request::LINE }>,
+    descriptions: Slab<P, Described>,
+    messages: Slab<P, Message>,
+    blocks: Blocks<P>,
+    posted: Posted<P>,
+    arrived: Arrived<P>,
+    shown: Shown<P>,
+    scout: Scout,
+    counters: Counters,
+    is_closing: bool,
+    untold_deaths: u32,
+    undelivered: Option<Error>,
+}
+
+impl<P: Platform> Engine<P> {
+    /// An engine with no links and no peers. Peers should not be able to guess `seed`.
+    pub fn new(storage: Storage<P>, device: P::Device, seed: u64) -> Self {
+        let limits = storage.limits;
+        let state = State {
+            limits,
+            device,
+            peers: Peers(storage.peers),
+            active: List::default(),
+            events: Events::new(storage.events),
+            requests: Slab::new(storage.requests, limits.requests),
+            finished: List::default(),
+            descriptions: Slab::new(storage.descriptions, limits.descriptions),
+            messages: Slab::new(storage.messages, limits.messages() as u32),
+            blocks: Blocks(Slab::new(storage.blocks, limits.blocks() as u32)),
+            posted: Posted::new(Queue::new(storage.posted, storage.posted_buckets, seed)),
+            arrived: Queue::new(storage.arrived, storage.arrived_buckets, seed),
+            shown: Queue::new(storage.shown, storage.shown_buckets, seed),
+            scout: Scout::new(seed),
+            counters: Counters::default(),
+            is_closing: false,
+            untold_deaths: 0,
+            undelivered: None,
+        };
+        Self {
+            links: storage.links,
+            state,
+        }
+    }
+
+    /// The limits that it was built with.
+    pub fn limits(&self) -> Limits {
+        self.state.limits
+    }
+
+    /// Adds a link, which has no peers yet.
+    pub fn add_link(&mut self, link: P::Link) -> Result<LinkId, Error> {
+        let id = LinkId(self.links.items().len() as u32);
+        let full = Error::Full {
+            limit: Limit::Links,
+            capacity: self.state.limits.links,
+        };
+        self.links.push(link).map(|()| id).or(Err(full))
+    }
+
+    /// One of this engine's links.
+    #[inline]
+    pub fn link(&self, id: LinkId) -> &P::Link {
+        &self.links.items()[id.0 as usize]
+    }
+
+    /// One of this engine's links, to connect peers or to prepare a sleep.
+    #[inline]
+    pub fn link_mut(&mut self, id: LinkId) -> &mut P::Link {
+        &mut self.links.items_mut()[id.0 as usize]
+    }
+
+    /// The device.
+    pub fn device_mut(&mut self) -> &mut P::Device {
+        &mut self.state.device
+    }
+
+    /// Reads, matches, copies and writes, for a bounded time for each ready peer. Losing a peer
+    /// also takes one pass over the tables.
+    #[inline]
+    pub fn poll(&mut self, now: Time) -> Progress {
+        let mut progress = Progress::IDLE;
+        let mut is_busy = false;
+        for link in self.links.items_mut() {
+            progress = progress.and(link.poll(now));
+            while let Some(slot) = link.next_ready() {
+                is_busy |= self.state.read_frames(link, slot);
+            }
+            is_busy |= self.state.take_link_events(link);
+        }
+        while let Some(copied) = self.state.device.next_copied() {
+            self.state.handle_copied(copied);
+            is_busy = true;
+        }
+        let mut next = self.state.active_after(None);
+        while let Some(slot) = next {
+            next = self.state.active_after(Some(slot));
+            is_busy |= self.flush(slot);
+        }
+        if is_busy { Progress::Busy } else { progress }
+    }
+
+    /// The link of the peer in `slot`, and the state beside it.
+    #[inline]
+    fn split(&mut self, slot: u32) -> (&mut P::Link, &mut State<P>) {
+        let link = self.state.peers[slot].link;
+        (
+            &mut self.links.items_mut()[link.0 as usize],
+            &mut self.state,
+        )
+    }
+}
+
+impl<P: Platform> State<P> {
+    #[inline]
+    fn take_link_events(&mut self, link: &mut P::Link) -> bool {
+        let mut any = false;
+        while let Some(event) = link.next_event() {
+            any = true;
+            match event {
+                LinkEvent::Moved {
+                    id,
+                    buffer,
+                    finished,
+                } => self.handle_moved(id, buffer, finished),
+                LinkEvent::Closed { slot, cause } => self.handle_closed(slot, cause),
+            }
+        }
+        any
+    }
+}

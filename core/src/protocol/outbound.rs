@@ -1,0 +1,162 @@
+//! Writes whatever a peer is due, most urgent first.
+
+use super::peer::{Courtesies, Life, Work};
+use super::request::Debt;
+use super::{Engine, State};
+use crate::Platform;
+use crate::link::{Link, Token};
+use crate::wire::{Frame, Standing, VERSION};
+
+/// What one poll writes to, or reads from, one peer. A frame counts as at least `FRAME_COST`.
+pub(super) const BUDGET_BYTES: usize = 256 << 10;
+pub(super) const FRAME_COST: usize = 256;
+
+/// The link has no room, or this turn's budget is spent. Nothing was written.
+pub(super) struct Stalled;
+
+/// One peer's turn at its link.
+pub(super) struct Outlet<'a, P: Platform> {
+    pub link: &'a mut P::Link,
+    pub slot: u32,
+    pub frame_bytes_max: usize,
+    spent: usize,
+    /// Whether the link or the device was given anything to do.
+    pub has_acted: bool,
+}
+
+impl<P: Platform> Outlet<'_, P> {
+    /// Checks that the next frame, of up to `bytes`, will not stall.
+    pub fn reserve(&mut self, bytes: usize) -> Result<(), Stalled> {
+        self.lend(bytes).map(|_| ())
+    }
+
+    #[inline]
+    fn lend(&mut self, bytes: usize) -> Result<&mut [u8], Stalled> {
+        if self.spent >= BUDGET_BYTES {
+            return Err(Stalled);
+        }
+        self.link.lend(self.slot, bytes).ok_or(Stalled)
+    }
+
+    #[inline]
+    pub fn write_raw(&mut self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), Stalled> {
+        fill(self.lend(bytes)?);
+        self.link.commit(self.slot, bytes);
+        self.spent += bytes.max(FRAME_COST);
+        self.has_acted = true;
+        Ok(())
+    }
+
+    /// Writes a frame's fields, followed by `body_bytes` from `fill`.
+    pub fn write_with(
+        &mut self,
+        frame: &Frame,
+        body_bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Stalled> {
+        let fields = frame.encode();
+        self.write_raw(fields.len() + body_bytes, |room| {
+            let (start, body) = room.split_at_mut(fields.len());
+            start.copy_from_slice(&fields);
+            fill(body);
+        })
+    }
+
+    pub fn write(&mut self, frame: &Frame) -> Result<(), Stalled> {
+        self.write_with(frame, 0, |_| {})
+    }
+}
+
+impl<P: Platform> Engine<P> {
+    /// Gives an active peer its turn, and says whether anything came of it.
+    #[inline(never)]
+    pub(super) fn flush(&mut self, slot: u32) -> bool {
+        let (link, state) = self.split(slot);
+        let frame_bytes_max = state.peers[slot].terms.frame_bytes_max;
+        let mut outlet = Outlet {
+            link,
+            slot,
+            frame_bytes_max,
+            spent: 0,
+            has_acted: false,
+        };
+        if state.write_all(&mut outlet).is_ok() && !state.has_more_to_write(slot) {
+            state.deactivate(slot);
+        }
+        outlet.has_acted
+    }
+
+    /// Gives a peer its turn if it is due anything, so that a reply need not wait for a poll.
+    #[inline]
+    pub(super) fn flush_if_active(&mut self, slot: u32) {
+        if self.state.peers[slot].is_active {
+            self.flush(slot);
+        }
+    }
+}
+
+impl<P: Platform> State<P> {
+    fn write_all(&mut self, outlet: &mut Outlet<'_, P>) -> Result<(), Stalled> {
+        let slot = outlet.slot;
+        if !self.peers[slot].has(Courtesies::SENT_HELLO) {
+            outlet.write(&Frame::Hello {
+                version: VERSION,
+                credit: self.allowance(),
+            })?;
+            self.peers[slot].courtesies.insert(Courtesies::SENT_HELLO);
+        }
+        self.stage_in(outlet);
+        self.accept_moves(outlet)?;
+        // Credit and questions must follow every Take, or the sender could hand out a held send
+        // twice.
+        self.pay_debts(outlet)?;
+        self.return_credit(outlet)?;
+        self.ask(outlet)?;
+        self.peers[slot].chunks_first ^= true;
+        if self.peers[slot].chunks_first {
+            self.write_chunks(outlet)?;
+        }
+        let queue = self.write_queue(outlet)?;
+        self.answer(outlet, queue)?;
+        self.write_chunks(outlet)?;
+        self.take_leave(outlet)
+    }
+
+    /// Whether a peer must have further turns even if nothing activates it.
+    fn has_more_to_write(&self, slot: u32) -> bool {
+        let peer = &self.peers[slot];
+        peer.life == Life::Open
+            && (peer.asker.standing != Standing::empty()
+                || !peer.owing.is_empty()
+                || !peer.work[Work::Accept as usize].is_empty()
+                || self.is_credit_due(slot)
+                || self.is_closing
+                || peer.has(Courtesies::GOT_BYE))
+    }
+
+    fn pay_debts(&mut self, outlet: &mut Outlet<'_, P>) -> Result<(), Stalled> {
+        let slot = outlet.slot;
+        while let Some(index) = self.peers[slot].owing.first() {
+            let request = &self.requests[index];
+            outlet.write(
+                &match request.debt.expect("it is in the list of those that owe") {
+                    Debt::Take => Frame::Take(request.remote),
+                    Debt::Grant => Frame::Grant(self.grant(index, Token::new())),
+                    Debt::Cancel => Frame::Cancel(self.id(index)),
+                    Debt::Reject => Frame::Reject(request.remote),
+                    Debt::Abort => Frame::Abort(request.remote),
+                },
+            )?;
+            self.set_debt(index, None);
+            self.settle(index);
+        }
+        while let Some(index) = self.peers[slot].withdrawn.first() {
+            outlet.write(&Frame::Withdrawn(self.messages[index].send))?;
+            self.peers[slot]
+                .withdrawn
+                .remove(self.messages.records_mut(), index);
+            self.drop_message(index);
+        }
+        Ok(())
+    }
+}

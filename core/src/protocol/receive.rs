@@ -1,0 +1,262 @@
+//! Posting receives, and what a receive does once it has matched.
+
+use super::inbound::Target;
+use super::peer::Work;
+use super::request::{Debt, Flags, Kind, Phase};
+use super::{Engine, State};
+use crate::collections::some;
+use crate::link::Methods;
+use crate::matching::Key;
+use crate::{Buffer, Error, Pattern, Platform, Refused, RequestId};
+
+impl<P: Platform> Engine<P> {
+    /// Posts a receive, which takes the oldest message that fits and that no earlier receive takes.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        from: Pattern,
+        buffer: P::Buffer,
+    ) -> Result<RequestId, Refused<P::Buffer>> {
+        let state = &mut self.state;
+        match state
+            .check_target(&buffer)
+            .and_then(|()| state.look(from, false))
+        {
+            Ok((key, found)) => {
+                let id = state.open(Kind::Receive, Phase::Posted, Some(buffer));
+                self.post(id.slot, key, found);
+                Ok(id)
+            }
+            Err(reason) => Err(Refused { buffer, reason }),
+        }
+    }
+
+    /// Gives a new request the stored message that it found, or leaves it in the matcher.
+    #[inline]
+    pub(super) fn post(&mut self, index: u32, key: Key, found: Option<u32>) {
+        let state = &mut self.state;
+        if state.requests[index].kind != Kind::Probe {
+            state.recall_scout_if_taken(key);
+        }
+        match found {
+            Some(message) => {
+                let slot = state.messages[message].status.peer.slot;
+                state.arrived.remove(message);
+                state.bind(index, message);
+                self.flush_if_active(slot);
+            }
+            None => {
+                state.posted.push(index, key);
+                if let Some(slot) = key.source() {
+                    state.peers[slot].posted += 1;
+                }
+            }
+        }
+    }
+}
+
+impl<P: Platform> State<P> {
+    #[inline]
+    pub(super) fn check_target(&self, buffer: &P::Buffer) -> Result<(), Error> {
+        if buffer.is_writable() {
+            self.check_memory(buffer)
+        } else {
+            Err(Error::ReadOnly)
+        }
+    }
+
+    /// Checks that a request can be posted, and finds the oldest stored message that fits it.
+    #[inline]
+    pub(super) fn look(
+        &mut self,
+        pattern: Pattern,
+        described: bool,
+    ) -> Result<(Key, Option<u32>), Error> {
+        self.reserve(described)?;
+        self.find_stored(pattern)
+    }
+
+    #[inline]
+    pub(super) fn find_stored(&mut self, pattern: Pattern) -> Result<(Key, Option<u32>), Error> {
+        if self.is_closing {
+            return Err(Error::Closing);
+        }
+        let source = pattern
+            .source
+            .map(|peer| self.peers.get(peer))
+            .transpose()?;
+        let key = Key::pattern(
+            pattern.context,
+            pattern.source.map(|peer| peer.slot),
+            pattern.tag,
+        );
+        match self.arrived.oldest(key) {
+            None if let Some(loss) = source.and_then(|peer| peer.loss()) => Err(loss),
+            found => Ok((key, found)),
+        }
+    }
+
+    /// Takes a request out of the matcher. Its next phase is for the caller to set.
+    #[inline]
+    pub(super) fn unpost(&mut self, index: u32) {
+        if let Some(slot) = self.posted.queue.key(index).source() {
+            self.peers[slot].posted -= 1;
+        }
+        if self.requests[index].has(Flags::PINNED) {
+            self.unpin(index);
+        }
+        self.posted.remove(index);
+    }
+
+    /// Gives a stored message to the receive or claim that has matched it.
+    #[inline]
+    pub(super) fn bind(&mut self, index: u32, stored: u32) {
+        let (request, message) = (&mut self.requests[index], &mut self.messages[stored]);
+        message.owner = index;
+        request.message = stored;
+        (request.status, request.remote, request.offered) =
+            (message.status, message.send, message.offered);
+        request.flags.insert(Flags::MATCHED);
+        if request.kind == Kind::Claim {
+            let described = request.described;
+            self.descriptions[described].description = self.stored_description(stored);
+            self.finish(index);
+        } else {
+            self.fetch(index);
+        }
+    }
+
+    /// Starts to bring a matched message's bytes into a receive's buffer.
+    #[inline]
+    pub(super) fn fetch(&mut self, index: u32) {
+        let request = &mut self.requests[index];
+        if let Some(stored) = some(request.message)
+            && let message = &mut self.messages[stored]
+        {
+            let description_bytes = core::mem::take(&mut message.description_bytes);
+            self.blocks
+                .skip(&mut message.chain, description_bytes.into());
+            if message.is_whole()
+                && message.status.failure.is_none()
+                && self.peers[request.slot()].order[0].is_empty()
+                && let Some(buffer) = &mut request.buffer
+                && !buffer.is_on_device()
+                && buffer.element_bytes() == 1
+                && message.status.length <= buffer.length()
+            {
+                let write = |offset: usize, piece: &[u8]| buffer.write(offset as u64, piece);
+                self.blocks
+                    .read(&message.chain, message.chain.bytes(), write);
+                self.drop_message_of(index);
+                return self.finish(index);
+            }
+        }
+        self.fetch_slowly(index);
+    }
+
+    #[inline(never)]
+    fn fetch_slowly(&mut self, index: u32) {
+        let request = &self.requests[index];
+        let peer = request.status.peer;
+        let message = some(request.message).map(|stored| &self.messages[stored]);
+        let loss = self.peers.get(peer).map_or_else(Some, |peer| peer.loss());
+        let obstacle = match message {
+            Some(message) if message.is_whole() => None,
+            Some(message) if message.is_cut => loss.or(Some(Error::Aborted(peer))),
+            _ => loss,
+        };
+        if obstacle.is_some() {
+            self.requests[index].phase = Phase::Ending;
+            return self.end(index, obstacle);
+        }
+        if message.is_some_and(|message| message.is_eager()) {
+            self.unload(index);
+        } else {
+            self.request_bytes(index);
+        }
+    }
+
+    /// Receives an eager message from the store, whole or still arriving.
+    fn unload(&mut self, index: u32) {
+        self.begin(index, Phase::Unloading);
+        let request = &mut self.requests[index];
+        let (slot, message) = (request.slot(), &self.messages[request.message]);
+        if request.has(Flags::ON_DEVICE) && request.total > 0 {
+            // No turn comes for a lost peer, so its messages are copied from here and as each
+            // copy ends.
+            self.set_work(index, Some(Work::StageIn));
+            self.start_stage_in(slot);
+            return;
+        }
+        request.moved = request.total.min(message.chain.bytes() as u64);
+        let (length, buffer) = (request.moved as usize, request.buffer_mut());
+        self.blocks.read(&message.chain, length, |offset, piece| {
+            buffer.write(offset as u64, piece)
+        });
+        let is_whole = message.is_whole() || request.has(Flags::ON_DEVICE);
+        match &mut self.peers[slot].inflow {
+            Some(inflow) if !is_whole => {
+                inflow.target = Target::Receive(index);
+                request.phase = Phase::Flowing;
+                self.drop_message_of(index);
+            }
+            _ => self.end(index, None),
+        }
+    }
+
+    /// Has an announced or held message granted.
+    fn request_bytes(&mut self, index: u32) {
+        self.begin(index, Phase::Chunking);
+        let request = &mut self.requests[index];
+        if request.total == 0 {
+            self.grant_chunks(index, 0);
+            self.end(index, None);
+        } else if request.has(Flags::ON_DEVICE) {
+            self.drop_message_of(index);
+            self.set_work(index, Some(Work::StageIn));
+        } else if request.offered == Methods::empty() {
+            let total = request.total;
+            self.grant_chunks(index, total);
+        } else {
+            request.phase = Phase::Accepting;
+            self.set_work(index, Some(Work::Accept));
+        }
+    }
+
+    pub(super) fn grant_chunks(&mut self, index: u32, window: u64) {
+        let request = &mut self.requests[index];
+        (request.phase, request.window) = (Phase::Chunking, window);
+        self.drop_message_of(index);
+        self.set_debt(index, Some(Debt::Grant));
+    }
+
+    /// Settles what a matched receive's status implies: how much fits, how it will end if all
+    /// goes well, and which receives finish before it.
+    pub(super) fn begin(&mut self, index: u32, phase: Phase) {
+        let request = &mut self.requests[index];
+        let length = request.status.length;
+        let buffer = request.buffer_mut();
+        let (capacity, element_bytes) = (buffer.length(), buffer.element_bytes());
+        let is_on_device = buffer.is_on_device();
+        request.error = match request.status.failure {
+            Some(code) => Some(Error::Failed(code)),
+            None if length > capacity => Some(Error::Truncated { length, capacity }),
+            None if element_bytes > 1 && !length.is_multiple_of(element_bytes.into()) => {
+                Some(Error::SplitElement {
+                    length,
+                    element_bytes,
+                })
+            }
+            None => None,
+        };
+        (request.phase, request.total, request.window) = (phase, length.min(capacity), 0);
+        request.flags.insert(Flags::MATCHED);
+        request.flags.set(Flags::ON_DEVICE, is_on_device);
+        let peer = &mut self.peers[request.slot()];
+        if length <= peer.terms.small_bytes_max.into() {
+            request.flags.insert(Flags::ORDERED);
+            peer.order[usize::from(is_on_device)].push(self.requests.records_mut(), index);
+        }
+        self.count(index);
+    }
+}

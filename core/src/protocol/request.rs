@@ -1,0 +1,402 @@
+//! A request's record, and the one way in which requests end.
+
+use super::{State, peer::Work};
+use crate::collections::{Linked, Links, NONE, some};
+use crate::link::{Method, Methods};
+use crate::{Description, Error, Limit, Peer, Platform, RequestId, Status};
+
+/// The thread of a peer's send queue, its order of completion, and the engine's finished list.
+pub(super) const LINE: usize = 0;
+/// The thread of a peer's [`Work`] lists.
+pub(super) const WORK: usize = 1;
+/// The thread of a peer's list of requests that owe it a frame.
+pub(super) const OWING: usize = 2;
+
+/// What a request was posted as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum Kind {
+    Send,
+    Receive,
+    Probe,
+    Claim,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Free,
+    /// In the matcher, with no message yet.
+    Posted,
+    /// A send in its peer's queue, waiting for credit or room.
+    Queued,
+    /// The fragments of its eager message are under way.
+    Flowing,
+    /// A send that the receiver knows of, and has not granted.
+    Announced,
+    /// A claim whose envelope the caller has, and must receive or reject.
+    Claimed,
+    /// A matched receive that waits for the link to accept its move.
+    Accepting,
+    /// Its granted bytes travel in frames.
+    Chunking,
+    /// The link has its buffer, and moves the bytes.
+    Moving,
+    /// A device receive that copies from a stored message.
+    Unloading,
+    /// Its outcome is known, but it owes a frame, its buffer is lent, or it waits for its turn.
+    Ending,
+    /// Waiting to be collected.
+    Finished,
+}
+
+bitflags::bitflags! {
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub(super) struct Flags: u16 {
+        /// `status` describes a real message.
+        const MATCHED = 1;
+        const SYNCHRONOUS = 1 << 1;
+        const ON_DEVICE = 1 << 2;
+        /// A queued send that is in the shown matcher.
+        const SHOWN = 1 << 3;
+        /// The peer's link may read the buffer by itself.
+        const OFFERED = 1 << 4;
+        /// The link or the device has the buffer.
+        const LENT = 1 << 5;
+        const CANCELLING = 1 << 6;
+        /// The caller may take the buffer before the request has finished.
+        const ABANDONED = 1 << 7;
+        /// Nobody will collect it.
+        const DETACHED = 1 << 8;
+        /// It joins the finished list when it finishes.
+        const WATCHED = 1 << 9;
+        /// It is in its peer's order of completion.
+        const ORDERED = 1 << 10;
+        /// It counts among its peer's unfinished requests.
+        const COUNTED = 1 << 11;
+        /// A peer's question cursor may rest on it.
+        const PINNED = 1 << 12;
+    }
+}
+
+/// The frame that a request owes its peer. Each supersedes those that a request can owe earlier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Debt {
+    Take,
+    Grant,
+    Cancel,
+    Reject,
+    Abort,
+}
+
+pub(crate) struct Request<B> {
+    pub(super) generation: u32,
+    pub(super) phase: Phase,
+    pub(super) kind: Kind,
+    pub(super) flags: Flags,
+    pub(super) links: [Links; 3],
+    pub(super) buffer: Option<B>,
+    pub(super) status: Status,
+    pub(super) error: Option<Error>,
+    pub(super) debt: Option<Debt>,
+    pub(super) work: Option<Work>,
+    pub(super) offered: Methods,
+    /// Its record in the table of descriptions, if any.
+    pub(super) described: u32,
+    /// The stored message that it has matched and still needs, if any.
+    pub(super) message: u32,
+    /// The last search in which this shown send was a hit.
+    pub(super) hit_in: u32,
+    /// The request on the other side.
+    pub(super) remote: RequestId,
+    /// The bytes to move in all, those that have been granted, and those that have moved.
+    pub(super) total: u64,
+    pub(super) window: u64,
+    pub(super) moved: u64,
+    pub(super) token: u64,
+}
+
+impl<B> Default for Request<B> {
+    fn default() -> Self {
+        Self {
+            generation: 0,
+            phase: Phase::Free,
+            kind: Kind::Send,
+            flags: Flags::empty(),
+            links: Default::default(),
+            buffer: None,
+            status: Status {
+                peer: Peer::from_bits(0),
+                context: 0,
+                tag: 0,
+                length: 0,
+                failure: None,
+                method: Method::Eager,
+            },
+            error: None,
+            debt: None,
+            work: None,
+            offered: Methods::empty(),
+            described: NONE,
+            message: NONE,
+            hit_in: 0,
+            remote: RequestId::from_bits(0),
+            total: 0,
+            window: 0,
+            moved: 0,
+            token: 0,
+        }
+    }
+}
+
+impl<B, const THREAD: usize> Linked<THREAD> for Request<B> {
+    #[inline]
+    fn links(&mut self) -> &mut Links {
+        &mut self.links[THREAD]
+    }
+}
+
+impl<B> Request<B> {
+    #[inline]
+    pub(super) fn has(&self, flags: Flags) -> bool {
+        self.flags.intersects(flags)
+    }
+
+    /// Its peer's slot, once it is matched.
+    #[inline]
+    pub(super) fn slot(&self) -> u32 {
+        self.status.peer.slot
+    }
+
+    #[inline]
+    pub(super) fn buffer_mut(&mut self) -> &mut B {
+        self.buffer
+            .as_mut()
+            .expect("a request that moves bytes has its buffer")
+    }
+
+    pub(super) fn lend(&mut self) -> B {
+        self.flags.insert(Flags::LENT);
+        self.buffer
+            .take()
+            .expect("a request that moves bytes has its buffer")
+    }
+
+    pub(super) fn restore(&mut self, buffer: B) {
+        self.flags.remove(Flags::LENT);
+        self.buffer = Some(buffer);
+    }
+}
+
+/// A description that waits to be sent or collected.
+#[derive(Default)]
+pub(crate) struct Described {
+    links: Links,
+    pub(super) description: Description,
+}
+
+impl Linked<0> for Described {
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
+}
+
+impl<P: Platform> State<P> {
+    /// Checks that there is room for a request, and for its description if it has one.
+    #[inline]
+    pub(super) fn reserve(&mut self, described: bool) -> Result<(), Error> {
+        if self.requests.is_full() || described && self.descriptions.is_full() {
+            return self.make_room(described);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn make_room(&mut self, described: bool) -> Result<(), Error> {
+        self.recall_scout();
+        if self.requests.is_full() {
+            Err(Error::Full {
+                limit: Limit::Requests,
+                capacity: self.limits.requests,
+            })
+        } else if described && self.descriptions.is_full() {
+            Err(Error::Full {
+                limit: Limit::Descriptions,
+                capacity: self.limits.descriptions,
+            })
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes the record that `reserve` found room for.
+    #[inline]
+    pub(super) fn open(
+        &mut self,
+        kind: Kind,
+        phase: Phase,
+        buffer: Option<P::Buffer>,
+    ) -> RequestId {
+        let slot = self.requests.take();
+        let request = &mut self.requests[slot];
+        (request.kind, request.phase, request.flags) = (kind, phase, Flags::empty());
+        (request.error, request.moved) = (None, 0);
+        request.buffer = buffer;
+        RequestId {
+            slot,
+            generation: request.generation,
+        }
+    }
+
+    pub(super) fn id(&self, index: u32) -> RequestId {
+        RequestId {
+            slot: index,
+            generation: self.requests[index].generation,
+        }
+    }
+
+    /// The index of a request that the caller still owns.
+    #[inline]
+    pub(super) fn owned(&self, id: RequestId) -> Result<u32, Error> {
+        let request = self
+            .live(id)
+            .filter(|request| !request.has(Flags::DETACHED));
+        request.map(|_| id.slot).ok_or(Error::StaleRequest)
+    }
+
+    #[inline]
+    fn live(&self, id: RequestId) -> Option<&Request<P::Buffer>> {
+        let request = self.requests.records().get(id.slot as usize)?;
+        (request.generation == id.generation && request.phase != Phase::Free).then_some(request)
+    }
+
+    /// The index of an unfinished request that the peer in `slot` has named. A frame may cross its
+    /// request's end on the way, so a stale name is no violation.
+    pub(super) fn named(&self, slot: u32, id: RequestId) -> Option<u32> {
+        let request = self.live(id)?;
+        (request.has(Flags::COUNTED) && request.slot() == slot && request.phase != Phase::Ending)
+            .then_some(id.slot)
+    }
+
+    /// Counts a request among its peer's unfinished ones, which a close or a loss must end.
+    pub(super) fn count(&mut self, index: u32) {
+        let request = &mut self.requests[index];
+        if !request.has(Flags::COUNTED) {
+            request.flags.insert(Flags::COUNTED);
+            *self.peers[request.slot()].unfinished(request.kind) += 1;
+        }
+    }
+
+    pub(super) fn set_debt(&mut self, index: u32, debt: Option<Debt>) {
+        let slot = self.requests[index].slot();
+        let owing = &mut self.peers[slot].owing;
+        match (
+            core::mem::replace(&mut self.requests[index].debt, debt),
+            debt,
+        ) {
+            (None, Some(_)) => {
+                owing.push(self.requests.records_mut(), index);
+                self.activate(slot);
+            }
+            (Some(_), None) => owing.remove(self.requests.records_mut(), index),
+            _ => {}
+        }
+    }
+
+    /// Moves a request to the back of one of its peer's work lists, or out of them.
+    pub(super) fn set_work(&mut self, index: u32, work: Option<Work>) {
+        let slot = self.requests[index].slot();
+        if let Some(old) = core::mem::replace(&mut self.requests[index].work, work) {
+            self.peers[slot].work[old as usize].remove(self.requests.records_mut(), index);
+        }
+        if let Some(new) = work {
+            self.peers[slot].work[new as usize].push(self.requests.records_mut(), index);
+            self.activate(slot);
+        }
+    }
+
+    /// Decides a request's outcome, and stops all work on it. An `error` replaces any that was
+    /// known from the envelope.
+    pub(super) fn end(&mut self, index: u32, error: Option<Error>) {
+        let request = &mut self.requests[index];
+        request.error = error.or(request.error);
+        match (
+            core::mem::replace(&mut request.phase, Phase::Ending),
+            request.kind,
+        ) {
+            (Phase::Posted, _) => self.unpost(index),
+            (Phase::Queued | Phase::Flowing, Kind::Send) => self.dequeue(index),
+            (Phase::Flowing, _) => self.discard_inflow(self.requests[index].slot()),
+            _ => {}
+        }
+        if self.requests[index].has(Flags::COUNTED) {
+            self.set_work(index, None);
+            self.leave_stage(index);
+        }
+        self.drop_message_of(index);
+        self.settle(index);
+    }
+
+    /// Finishes an ending request if nothing holds it back, and then those that waited for it.
+    pub(super) fn settle(&mut self, index: u32) {
+        let is_ready = |request: &Request<P::Buffer>| {
+            request.phase == Phase::Ending && request.debt.is_none() && !request.has(Flags::LENT)
+        };
+        let request = &self.requests[index];
+        if !is_ready(request) {
+            return;
+        }
+        if !request.has(Flags::ORDERED) {
+            return self.finish(index);
+        }
+        let (slot, order) = (request.slot(), usize::from(request.has(Flags::ON_DEVICE)));
+        while let Some(first) = self.peers[slot].order[order].first()
+            && is_ready(&self.requests[first])
+        {
+            self.peers[slot].order[order].remove(self.requests.records_mut(), first);
+            self.finish(first);
+        }
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self, index: u32) {
+        let request = &mut self.requests[index];
+        request.phase = Phase::Finished;
+        if request.has(Flags::COUNTED | Flags::DETACHED | Flags::WATCHED) {
+            self.hand_over(index);
+        }
+    }
+
+    fn hand_over(&mut self, index: u32) {
+        let request = &mut self.requests[index];
+        if request.has(Flags::COUNTED) {
+            request.flags.remove(Flags::COUNTED | Flags::ORDERED);
+            let peer = &mut self.peers[request.slot()];
+            *peer.unfinished(request.kind) -= 1;
+            peer.delivered_any |= request.kind == Kind::Send && request.error.is_none();
+        }
+        if request.has(Flags::DETACHED) {
+            self.free(index);
+        } else if request.has(Flags::WATCHED) {
+            self.finished.push(self.requests.records_mut(), index);
+        }
+    }
+
+    /// Frees a finished request that is in no list.
+    #[inline]
+    pub(super) fn free(&mut self, index: u32) {
+        self.drop_description_of(index);
+        let request = &mut self.requests[index];
+        request.buffer = None;
+        request.phase = Phase::Free;
+        request.generation = request.generation.wrapping_add(1);
+        self.requests.release(index);
+    }
+
+    #[inline]
+    pub(super) fn drop_description_of(&mut self, index: u32) {
+        if let Some(described) = some(self.requests[index].described) {
+            self.requests[index].described = NONE;
+            self.descriptions.release(described);
+        }
+    }
+}

@@ -1,0 +1,369 @@
+//! Posting sends, and writing their envelopes in order.
+
+use super::outbound::{Outlet, Stalled};
+use super::peer::Courtesies;
+use super::request::{Debt, Flags, Kind, LINE, Phase};
+use super::{Engine, State};
+use crate::collections::{NONE, some};
+use crate::link::{Link, Method, Methods, Offer};
+use crate::wire::{Credit, Form, Frame, HEADER_BYTES, Header, MORE_BYTES, Plain};
+use crate::{Buffer, Device, Error, Outgoing, Platform, Refused, RequestId, Status};
+
+/// Why the send queue has stopped.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Queue {
+    Empty,
+    OutOfCredit,
+}
+
+impl<P: Platform> Engine<P> {
+    /// Posts a send. It finishes when the buffer is free again, which may be before the message
+    /// has arrived.
+    #[inline]
+    pub fn send(
+        &mut self,
+        to: &Outgoing<'_>,
+        buffer: P::Buffer,
+    ) -> Result<RequestId, Refused<P::Buffer>> {
+        let length = buffer.length();
+        let sent = !self.state.requests.is_full()
+            && !buffer.is_on_device()
+            && self.inject(to, length, |room| buffer.read(0, room));
+        if !sent {
+            return self.enqueue(to, buffer);
+        }
+        Ok(self.state.open_send(to, Phase::Finished, buffer))
+    }
+
+    /// Sends a plain small message at once, with no request, or does nothing and says `false`.
+    #[inline]
+    pub fn try_send(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
+        self.inject(to, bytes.len() as u64, |room| room.copy_from_slice(bytes))
+    }
+
+    /// The fast path: one frame, written in the call.
+    #[inline]
+    fn inject(&mut self, to: &Outgoing<'_>, length: u64, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Ok(peer) = self.state.peers.get(to.peer) else {
+            return false;
+        };
+        let (plain, cost) = (
+            Plain {
+                context: to.context,
+                tag: to.tag,
+            },
+            Credit::cost(length),
+        );
+        let can_go = !to.synchronous
+            && to.failure.is_none()
+            && to.description.is_none()
+            && peer.queue.is_empty()
+            && peer.credit.covers(cost)
+            && length <= peer.terms.small_bytes_max.into()
+            && length as usize <= peer.terms.frame_bytes_max - plain.bytes()
+            && !peer.owes_cut
+            && !self.state.is_closing;
+        if !can_go {
+            return false;
+        }
+        let slot = to.peer.slot;
+        let (link, state) = self.split(slot);
+        let frame_bytes = plain.bytes() + length as usize;
+        let Some(room) = link.lend(slot, frame_bytes) else {
+            return false;
+        };
+        fill(plain.encode(room));
+        link.commit(slot, frame_bytes);
+        let peer = &mut state.peers[slot];
+        peer.credit.spend(cost);
+        peer.eager_sent += 1;
+        state.counters.sent(length);
+        true
+    }
+
+    #[inline(never)]
+    fn enqueue(
+        &mut self,
+        to: &Outgoing<'_>,
+        buffer: P::Buffer,
+    ) -> Result<RequestId, Refused<P::Buffer>> {
+        let state = &mut self.state;
+        if let Err(reason) = state.check_send(to, &buffer) {
+            return Err(Refused { buffer, reason });
+        }
+        let is_on_device = buffer.is_on_device();
+        let id = state.open_send(to, Phase::Queued, buffer);
+        let request = &mut state.requests[id.slot];
+        request.flags.set(Flags::SYNCHRONOUS, to.synchronous);
+        request.flags.set(Flags::ON_DEVICE, is_on_device);
+        if let Some(description) = to.description {
+            request.described = state.descriptions.take();
+            state.descriptions[request.described]
+                .description
+                .clone_from(description);
+        }
+        state.count(id.slot);
+        let peer = &mut state.peers[to.peer.slot];
+        peer.queue.push(state.requests.records_mut(), id.slot);
+        peer.holder.unshown.get_or_insert(id.slot);
+        state.activate(to.peer.slot);
+        self.flush(to.peer.slot);
+        Ok(id)
+    }
+}
+
+impl<P: Platform> State<P> {
+    fn check_send(&mut self, to: &Outgoing<'_>, buffer: &P::Buffer) -> Result<(), Error> {
+        if self.is_closing {
+            return Err(Error::Closing);
+        }
+        self.peers.get(to.peer)?.refusal().map_or(Ok(()), Err)?;
+        self.check_memory(buffer)?;
+        if let Some(description) = to.description {
+            description.check(buffer.length())?;
+        }
+        self.reserve(to.description.is_some())
+    }
+
+    #[inline]
+    pub(super) fn check_memory(&self, buffer: &P::Buffer) -> Result<(), Error> {
+        let is_unreachable = buffer.is_on_device() && self.device.slot_bytes() == 0;
+        if is_unreachable {
+            Err(Error::NoDevice)
+        } else {
+            Ok(())
+        }
+    }
+
+    #[inline]
+    fn open_send(&mut self, to: &Outgoing<'_>, phase: Phase, buffer: P::Buffer) -> RequestId {
+        let (
+            Outgoing {
+                peer,
+                context,
+                tag,
+                failure,
+                ..
+            },
+            length,
+        ) = (*to, buffer.length());
+        let id = self.open(Kind::Send, phase, Some(buffer));
+        let request = &mut self.requests[id.slot];
+        request.flags = Flags::MATCHED;
+        request.status = Status {
+            peer,
+            context,
+            tag,
+            length,
+            failure,
+            method: Method::Eager,
+        };
+        id
+    }
+
+    /// Takes a send out of its peer's queue.
+    pub(super) fn dequeue(&mut self, index: u32) {
+        let request = &self.requests[index];
+        let peer = &mut self.peers[request.slot()];
+        if peer.holder.unshown == Some(index) {
+            peer.holder.unshown = some(request.links[LINE].next);
+        }
+        peer.queue.remove(self.requests.records_mut(), index);
+        self.unshow(index);
+        self.activate(self.requests[index].slot());
+    }
+
+    /// Writes queued sends, oldest first, for as long as credit lasts.
+    pub(super) fn write_queue(&mut self, outlet: &mut Outlet<'_, P>) -> Result<Queue, Stalled> {
+        let slot = outlet.slot;
+        if self.peers[slot].owes_cut {
+            outlet.write(&Frame::Cut)?;
+            self.peers[slot].owes_cut = false;
+        }
+        while let Some(index) = self.peers[slot].queue.first() {
+            let (peer, request) = (&self.peers[slot], &self.requests[index]);
+            if request.phase == Phase::Flowing {
+                self.write_more(outlet, index)?;
+            } else if !peer.has(Courtesies::GOT_HELLO) {
+                break;
+            } else if peer.holder.is_frozen && request.has(Flags::SHOWN)
+                || peer.credit.messages == 0
+                || !self.write_envelope(outlet, index)?
+            {
+                return Ok(Queue::OutOfCredit);
+            }
+        }
+        Ok(Queue::Empty)
+    }
+
+    /// Writes the first frame of a send, or says that the credit does not cover it.
+    fn write_envelope(&mut self, outlet: &mut Outlet<'_, P>, index: u32) -> Result<bool, Stalled> {
+        let (peer, request) = (&self.peers[outlet.slot], &self.requests[index]);
+        let length = request.status.length;
+        let description_bytes = self.description_bytes(index) as u64;
+        let eager_cost = Credit::cost(length.saturating_add(description_bytes));
+        let is_eager = length <= peer.terms.small_bytes_max.into()
+            && eager_cost.blocks <= peer.blocks_max
+            && !request.has(Flags::SYNCHRONOUS | Flags::ON_DEVICE | Flags::CANCELLING);
+        let offer = if is_eager {
+            Offer::default()
+        } else {
+            self.offer(outlet, index)
+        };
+        let announce_cost = Credit::cost(description_bytes + offer.token.len() as u64);
+        let cost = if is_eager { eager_cost } else { announce_cost };
+        if !peer.credit.covers(cost) {
+            return Ok(false);
+        }
+        if is_eager {
+            self.write_eager(outlet, index)?;
+        } else {
+            let fill = |room: &mut [u8]| room.copy_from_slice(&offer.token);
+            self.write_header(
+                outlet,
+                index,
+                Form::Announce,
+                offer.methods,
+                offer.token.len(),
+                fill,
+            )?;
+            self.requests[index].offered = offer.methods;
+            self.requests[index]
+                .flags
+                .set(Flags::OFFERED, !offer.token.is_empty());
+            self.announce(index);
+        }
+        self.peers[outlet.slot].credit.spend(cost);
+        self.counters.sent(length);
+        Ok(true)
+    }
+
+    /// Small messages are not worth a move, and device memory is staged in chunks.
+    pub(super) fn offer(&self, outlet: &mut Outlet<'_, P>, index: u32) -> Offer {
+        let request = &self.requests[index];
+        let is_small =
+            request.status.length <= self.peers[outlet.slot].terms.small_bytes_max.into();
+        match &request.buffer {
+            Some(buffer) if !is_small && !request.has(Flags::ON_DEVICE | Flags::ABANDONED) => {
+                outlet.link.offer(outlet.slot, buffer)
+            }
+            _ => Offer::default(),
+        }
+    }
+
+    /// Turns a queued send into one that the receiver knows of and has yet to grant.
+    pub(super) fn announce(&mut self, index: u32) {
+        self.dequeue(index);
+        self.set_work(index, None);
+        self.drop_description_of(index);
+        let request = &mut self.requests[index];
+        (request.phase, request.status.method) = (Phase::Announced, Method::Chunks);
+        if request.has(Flags::CANCELLING) {
+            self.set_debt(index, Some(Debt::Cancel));
+        }
+    }
+
+    fn write_eager(&mut self, outlet: &mut Outlet<'_, P>, index: u32) -> Result<(), Stalled> {
+        let request = &self.requests[index];
+        let Status {
+            context,
+            tag,
+            length,
+            failure,
+            ..
+        } = request.status;
+        let (plain, length) = (Plain { context, tag }, length as usize);
+        let fill = |room: &mut [u8]| {
+            request
+                .buffer
+                .iter()
+                .for_each(|buffer| buffer.read(0, room))
+        };
+        let is_plain = failure.is_none() && request.described == NONE;
+        let written = if is_plain && length <= outlet.frame_bytes_max - plain.bytes() {
+            outlet.write_raw(plain.bytes() + length, |room| fill(plain.encode(room)))?;
+            length
+        } else {
+            let room = outlet.frame_bytes_max - HEADER_BYTES - self.description_bytes(index);
+            self.write_header(
+                outlet,
+                index,
+                Form::Eager,
+                Methods::empty(),
+                length.min(room),
+                fill,
+            )?;
+            length.min(room)
+        };
+        self.peers[outlet.slot].eager_sent += 1;
+        self.unshow(index);
+        self.requests[index].phase = Phase::Flowing;
+        self.advance_eager(index, written);
+        Ok(())
+    }
+
+    fn write_more(&mut self, outlet: &mut Outlet<'_, P>, index: u32) -> Result<(), Stalled> {
+        let request = &mut self.requests[index];
+        let (position, rest) = (request.moved, request.status.length - request.moved);
+        let bytes = (rest as usize).min(outlet.frame_bytes_max - MORE_BYTES);
+        outlet.write_with(&Frame::More, bytes, |room| {
+            request.buffer_mut().read(position, room)
+        })?;
+        self.advance_eager(index, bytes);
+        Ok(())
+    }
+
+    fn advance_eager(&mut self, index: u32, bytes: usize) {
+        let request = &mut self.requests[index];
+        request.moved += bytes as u64;
+        if request.moved == request.status.length {
+            self.end(index, None);
+        }
+    }
+
+    fn description_bytes(&self, index: u32) -> usize {
+        let described = some(self.requests[index].described);
+        described.map_or(0, |described| {
+            self.descriptions[described].description.encoded_bytes()
+        })
+    }
+
+    /// Writes a send's full envelope, followed by `body_bytes` from `fill`.
+    pub(super) fn write_header(
+        &self,
+        outlet: &mut Outlet<'_, P>,
+        index: u32,
+        form: Form,
+        methods: Methods,
+        body_bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<(), Stalled> {
+        let request = &self.requests[index];
+        let Status {
+            context,
+            tag,
+            length,
+            failure,
+            ..
+        } = request.status;
+        let (send, bytes) = (self.id(index), self.description_bytes(index));
+        let description_bytes = bytes as u16;
+        let header = Header {
+            form,
+            context,
+            tag,
+            length,
+            send,
+            failure,
+            methods,
+            description_bytes,
+        };
+        outlet.write_with(&Frame::Envelope(header), bytes + body_bytes, |room| {
+            let (description, body) = room.split_at_mut(bytes);
+            if let Some(described) = some(request.described) {
+                self.descriptions[described].description.encode(description);
+            }
+            fill(body);
+        })
+    }
+}

@@ -1,0 +1,211 @@
+//! Messages that are kept at the receiver, and the credit that pays for their room.
+
+use super::State;
+use crate::collections::{Chain, Linked, Links, NONE, blocks_for, some};
+use crate::link::{Method, Methods, Offer};
+use crate::tensor::ENCODED_BYTES_MAX;
+use crate::wire::Credit;
+use crate::{Description, Peer, Platform, RequestId, Status, Violation};
+
+pub(crate) struct Message {
+    links: Links,
+    /// Its method is `Eager` if its payload is stored, and `Chunks` if it is only announced.
+    pub(super) status: Status,
+    pub(super) send: RequestId,
+    pub(super) offered: Methods,
+    /// The sender will never finish its payload.
+    pub(super) is_cut: bool,
+    pub(super) description_bytes: u16,
+    /// The description, and then the payload so far or the offer's token.
+    pub(super) chain: Chain,
+    /// The credit that it took, besides one message.
+    pub(super) blocks: u32,
+    /// The request that has matched it. With none, it is in the matcher.
+    pub(super) owner: u32,
+}
+
+impl Message {
+    #[inline]
+    pub(super) fn new(status: Status, blocks: u32) -> Self {
+        Self {
+            links: Links::default(),
+            status,
+            send: RequestId::from_bits(u64::MAX),
+            offered: Methods::empty(),
+            is_cut: false,
+            description_bytes: 0,
+            chain: Chain::default(),
+            blocks,
+            owner: NONE,
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_eager(&self) -> bool {
+        self.status.method == Method::Eager
+    }
+
+    #[inline]
+    pub(super) fn body_bytes(&self) -> usize {
+        self.chain.bytes() - usize::from(self.description_bytes)
+    }
+
+    /// Whether it can be received with no more help from its sender.
+    #[inline]
+    pub(super) fn is_whole(&self) -> bool {
+        self.is_eager() && self.body_bytes() as u64 == self.status.length
+    }
+}
+
+impl Default for Message {
+    fn default() -> Self {
+        let (peer, method) = (Peer::from_bits(0), Method::Eager);
+        Self::new(
+            Status {
+                peer,
+                context: 0,
+                tag: 0,
+                length: 0,
+                failure: None,
+                method,
+            },
+            0,
+        )
+    }
+}
+
+impl Linked<0> for Message {
+    fn links(&mut self) -> &mut Links {
+        &mut self.links
+    }
+}
+
+impl Credit {
+    /// The cost of one message with `bytes` to store.
+    #[inline]
+    pub(super) fn cost(bytes: u64) -> Self {
+        Self {
+            messages: 1,
+            blocks: blocks_for(bytes).try_into().unwrap_or(u32::MAX),
+        }
+    }
+
+    #[inline]
+    pub(super) fn covers(self, cost: Self) -> bool {
+        self.messages >= cost.messages && self.blocks >= cost.blocks
+    }
+
+    #[inline]
+    pub(super) fn add(&mut self, more: Self) {
+        self.messages = self.messages.saturating_add(more.messages);
+        self.blocks = self.blocks.saturating_add(more.blocks);
+    }
+
+    #[inline]
+    pub(super) fn spend(&mut self, cost: Self) {
+        self.messages -= cost.messages;
+        self.blocks -= cost.blocks;
+    }
+}
+
+impl<P: Platform> State<P> {
+    /// The room that each peer has here.
+    #[inline]
+    pub(super) fn allowance(&self) -> Credit {
+        Credit {
+            messages: self.limits.unexpected_messages,
+            blocks: self.limits.blocks_per_peer(),
+        }
+    }
+
+    /// Whether enough room has come free to be worth a frame to a sender that is not waiting.
+    #[inline]
+    pub(super) fn is_credit_due(&self, slot: u32) -> bool {
+        let (freed, allowance) = (self.peers[slot].freed, self.allowance());
+        freed.messages > allowance.messages / 4 || freed.blocks > allowance.blocks / 4
+    }
+
+    #[inline]
+    pub(super) fn refund(&mut self, slot: u32, cost: Credit) {
+        self.peers[slot].freed.add(cost);
+        if self.is_credit_due(slot) {
+            self.activate(slot);
+        }
+    }
+
+    /// Keeps a message that has no bytes yet, if its sender had the credit.
+    #[inline]
+    pub(super) fn store(&mut self, message: Message) -> Result<u32, Violation> {
+        let (slot, cost) = (
+            message.status.peer.slot,
+            Credit {
+                messages: 1,
+                blocks: message.blocks,
+            },
+        );
+        let mut room = self.allowance();
+        room.spend(self.peers[slot].stored);
+        if !room.covers(cost) {
+            return Err(Violation::Overdrawn);
+        }
+        self.peers[slot].stored.add(cost);
+        let index = self.messages.take();
+        self.messages[index] = message;
+        Ok(index)
+    }
+
+    /// Frees a message that is in no list and has no owner, and drops any bytes still to come.
+    #[inline]
+    pub(super) fn drop_message(&mut self, index: u32) {
+        let message = &mut self.messages[index];
+        let (slot, cost) = (
+            message.status.peer.slot,
+            Credit {
+                messages: 1,
+                blocks: message.blocks,
+            },
+        );
+        self.blocks.clear(&mut message.chain);
+        self.messages.release(index);
+        let peer = &mut self.peers[slot];
+        peer.stored.spend(cost);
+        if let Some(inflow) = &mut peer.inflow {
+            inflow.forget(index);
+        }
+        self.refund(slot, cost);
+    }
+
+    #[inline]
+    pub(super) fn drop_message_of(&mut self, request: u32) {
+        if let Some(message) = some(self.requests[request].message) {
+            self.requests[request].message = NONE;
+            self.drop_message(message);
+        }
+    }
+
+    pub(super) fn stored_description(&self, index: u32) -> Description {
+        let message = &self.messages[index];
+        if message.description_bytes == 0 {
+            return Description::default();
+        }
+        let mut room = [0; ENCODED_BYTES_MAX];
+        let bytes = &mut room[..message.description_bytes.into()];
+        self.blocks.copy(&message.chain, bytes);
+        Description::decode(bytes).expect("a description is checked before it is stored")
+    }
+
+    /// The offer of the announced or held message that a receive has matched.
+    pub(super) fn offer_for(&self, request: u32) -> Offer {
+        let mut offer = Offer {
+            methods: self.requests[request].offered,
+            ..Offer::default()
+        };
+        if let Some(message) = some(self.requests[request].message) {
+            let chain = &self.messages[message].chain;
+            self.blocks.read(chain, chain.bytes(), |_, piece| {
+                offer.token.extend(piece.iter().copied());
+            });
+        }
+        offer
+    }
+}

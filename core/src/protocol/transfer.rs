@@ -1,0 +1,258 @@
+//! Granted transfers: chunks in frames, and moves that a link carries out.
+
+use super::State;
+use super::outbound::{Outlet, Stalled};
+use super::peer::Work;
+use super::request::{Debt, Flags, Kind, Phase};
+use crate::link::{Link, Method, Move, TOKEN_BYTES_MAX, Token};
+use crate::wire::{DATA_BYTES, Frame, Grant, HEADER_BYTES};
+use crate::{Buffer, Error, Platform, RequestId, Violation};
+
+impl<P: Platform> State<P> {
+    pub(super) fn grant(&self, index: u32, token: Token) -> Grant {
+        let request = &self.requests[index];
+        let (send, total, window) = (request.remote, request.total, request.window);
+        Grant {
+            send,
+            receive: self.id(index),
+            total,
+            window,
+            method: request.status.method,
+            token,
+        }
+    }
+
+    /// Chooses a method for each matched receive in turn, and grants it.
+    pub(super) fn accept_moves(&mut self, outlet: &mut Outlet<'_, P>) -> Result<(), Stalled> {
+        let slot = outlet.slot;
+        while let Some(index) = self.peers[slot].work[Work::Accept as usize].first() {
+            outlet.reserve(HEADER_BYTES + TOKEN_BYTES_MAX)?;
+            let (id, offer) = (self.id(index), self.offer_for(index));
+            let request = &mut self.requests[index];
+            let length = request.total;
+            let methods = outlet
+                .link
+                .methods(slot, &offer, request.buffer_mut(), length);
+            let method = (methods & offer.methods).best();
+            if method == Method::Chunks {
+                self.set_work(index, None);
+                self.grant_chunks(index, length);
+                continue;
+            }
+            let part = Move {
+                id,
+                method,
+                length,
+                buffer: request.lend(),
+            };
+            let token = match outlet.link.accept(slot, part, &offer) {
+                Ok(token) => token,
+                Err(buffer) => {
+                    request.restore(buffer);
+                    break;
+                }
+            };
+            (request.phase, request.status.method, request.window) =
+                (Phase::Moving, method, length);
+            self.counters.moves += 1;
+            self.set_work(index, None);
+            self.set_debt(index, None);
+            self.drop_message_of(index);
+            // Room was reserved, so this fails only on a link that has closed.
+            outlet.write(&Frame::Grant(self.grant(index, token)))?;
+        }
+        Ok(())
+    }
+
+    /// The index of a send that the peer may answer: one that is announced or shown.
+    pub(super) fn answerable(&self, slot: u32, id: RequestId) -> Result<Option<u32>, Violation> {
+        let Some(index) = self.named(slot, id) else {
+            return Ok(None);
+        };
+        let request = &self.requests[index];
+        let is_known = request.phase == Phase::Announced || request.has(Flags::SHOWN);
+        if is_known {
+            Ok(Some(index))
+        } else {
+            Err(Violation::OutOfTurn)
+        }
+    }
+
+    pub(super) fn handle_grant(
+        &mut self,
+        link: &mut P::Link,
+        slot: u32,
+        grant: &Grant,
+    ) -> Result<(), Violation> {
+        let Grant {
+            send,
+            receive,
+            total,
+            window,
+            method,
+            ref token,
+        } = *grant;
+        let Some(index) = self.named(slot, send) else {
+            return Ok(());
+        };
+        let request = &self.requests[index];
+        if (request.kind, request.phase) == (Kind::Send, Phase::Chunking) {
+            return self.widen(index, window);
+        }
+        self.answerable(slot, send)?;
+        let is_move = request.offered.has(method) && total > 0;
+        if total > request.status.length || !is_move && method != Method::Chunks {
+            return Err(Violation::Malformed);
+        }
+        self.take_held(index);
+        self.set_debt(index, None);
+        let request = &mut self.requests[index];
+        (request.remote, request.total, request.window) = (receive, total, 0);
+        request.status.method = method;
+        if request.has(Flags::ABANDONED) {
+            self.give_up(index, Error::Abandoned);
+        } else if total == 0 {
+            self.end(index, None);
+        } else if is_move {
+            let part = Move {
+                id: send,
+                method,
+                length: total,
+                buffer: request.lend(),
+            };
+            if let Err(buffer) = link.start(slot, part, token) {
+                request.restore(buffer);
+                return Err(Violation::Malformed);
+            }
+            request.phase = Phase::Moving;
+            self.counters.moves += 1;
+            self.take_link_events(link);
+        } else {
+            request.phase = Phase::Chunking;
+            request.flags.remove(Flags::OFFERED);
+            return self.widen(index, window);
+        }
+        Ok(())
+    }
+
+    fn widen(&mut self, index: u32, window: u64) -> Result<(), Violation> {
+        let request = &mut self.requests[index];
+        if window <= request.window || window > request.total {
+            return Err(Violation::Malformed);
+        }
+        request.window = window;
+        if request.work.is_none() {
+            let work = if request.has(Flags::ON_DEVICE) {
+                Work::StageOut
+            } else {
+                Work::Chunk
+            };
+            self.set_work(index, Some(work));
+        }
+        Ok(())
+    }
+
+    /// Writes granted chunks, one from each send in turn.
+    pub(super) fn write_chunks(&mut self, outlet: &mut Outlet<'_, P>) -> Result<(), Stalled> {
+        self.stage_out(outlet)?;
+        while let Some(index) = self.peers[outlet.slot].work[Work::Chunk as usize].first() {
+            let request = &mut self.requests[index];
+            let position = request.moved;
+            let bytes =
+                (request.window - position).min((outlet.frame_bytes_max - DATA_BYTES) as u64);
+            let frame = Frame::Data {
+                receive: request.remote,
+                position,
+            };
+            let fill = |room: &mut [u8]| request.buffer_mut().read(position, room);
+            outlet.write_with(&frame, bytes as usize, fill)?;
+            self.advance_send(index, bytes, Work::Chunk);
+        }
+        Ok(())
+    }
+
+    /// Counts bytes as sent, and puts the send at the back of the line if it has more.
+    pub(super) fn advance_send(&mut self, index: u32, bytes: u64, work: Work) {
+        let request = &mut self.requests[index];
+        request.moved += bytes;
+        if request.moved == request.total {
+            self.end(index, None);
+        } else {
+            let has_more = request.moved < request.window;
+            self.set_work(index, has_more.then_some(work));
+        }
+    }
+
+    pub(super) fn handle_data(
+        &mut self,
+        slot: u32,
+        receive: RequestId,
+        position: u64,
+        bytes: &[u8],
+    ) -> Result<(), Violation> {
+        let Some(index) = self.named(slot, receive) else {
+            return Ok(());
+        };
+        let request = &mut self.requests[index];
+        let is_granted = (request.kind, request.phase) == (Kind::Receive, Phase::Chunking)
+            && position == request.moved
+            && (1..=request.window - position).contains(&(bytes.len() as u64));
+        if !is_granted {
+            return Err(Violation::OutOfTurn);
+        }
+        request.moved += bytes.len() as u64;
+        if request.has(Flags::ON_DEVICE) {
+            self.fill_stage(index, position, bytes);
+        } else {
+            request.buffer_mut().write(position, bytes);
+            if request.moved == request.total {
+                self.end(index, None);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn handle_moved(&mut self, id: RequestId, buffer: P::Buffer, finished: bool) {
+        let request = &mut self.requests[id.slot];
+        request.restore(buffer);
+        request.flags.remove(Flags::OFFERED);
+        match request.phase {
+            Phase::Moving if finished => {
+                request.moved = request.total;
+                self.end(id.slot, None);
+            }
+            Phase::Moving => {
+                let peer = &self.peers[request.slot()];
+                let error = peer.loss().unwrap_or(Error::Aborted(peer.handle));
+                self.end(id.slot, Some(error));
+            }
+            _ => self.settle(id.slot),
+        }
+    }
+
+    /// Ends this side of a matched transfer, and tells the other side.
+    pub(super) fn give_up(&mut self, index: u32, error: Error) {
+        let request = &self.requests[index];
+        let has_remote = request.status.method != Method::Eager;
+        if has_remote && self.peers[request.slot()].loss().is_none() {
+            self.set_debt(index, Some(Debt::Abort));
+        }
+        self.end(index, Some(error));
+    }
+
+    pub(super) fn handle_abort(&mut self, link: &mut P::Link, slot: u32, id: RequestId) {
+        let Some(index) = self.named(slot, id) else {
+            return;
+        };
+        let request = &self.requests[index];
+        // An eager message is given up with a Cut, and an unshown send has no other side yet.
+        if request.status.method == Method::Eager && !request.has(Flags::SHOWN) {
+            return;
+        }
+        if request.phase == Phase::Moving {
+            link.abort(slot, id);
+        }
+        self.set_debt(index, None);
+        self.end(index, Some(Error::Aborted(self.peers[slot].handle)));
+    }
+}
