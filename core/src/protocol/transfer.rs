@@ -109,7 +109,10 @@ impl<P: Platform> State<P> {
         let request = &mut self.requests[index];
         (request.remote, request.total, request.window) = (receive, total, 0);
         request.status.method = method;
-        if request.has(Flags::ABANDONED) {
+        // The peer may be reading an offer that could not be revoked, and only a move's end says
+        // when it has stopped.
+        let is_abandoned = request.has(Flags::ABANDONED);
+        if is_abandoned && !(is_move && request.has(Flags::OFFERED)) {
             self.give_up(index, Error::Abandoned);
         } else if total == 0 {
             self.end(index, None);
@@ -126,6 +129,10 @@ impl<P: Platform> State<P> {
             }
             request.phase = Phase::Moving;
             self.counters.moves += 1;
+            if is_abandoned {
+                link.abort(slot, send);
+                self.give_up(index, Error::Abandoned);
+            }
             self.take_link_events(link);
         } else {
             request.phase = Phase::Chunking;
