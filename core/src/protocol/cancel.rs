@@ -73,7 +73,7 @@ impl<P: Platform> State<P> {
         if let Some(index) = self.arrived.by_ticket(slot, send.to_bits())
             && !self.messages[index].is_eager()
         {
-            self.arrived.remove(index);
+            self.unlist(index);
             self.peers[slot]
                 .withdrawn
                 .push(self.messages.records_mut(), index);

@@ -352,7 +352,7 @@ impl<P: Platform> State<P> {
                 }
                 Some(_) => self.messages[index].is_cut = true,
                 None => {
-                    self.arrived.remove(index);
+                    self.unlist(index);
                     self.drop_message(index);
                 }
             },

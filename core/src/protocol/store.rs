@@ -154,6 +154,13 @@ impl<P: Platform> State<P> {
         Ok(index)
     }
 
+    /// Takes a message that its sender has withdrawn out of matching. The scout may have found it
+    /// while it was still held.
+    pub(super) fn unlist(&mut self, index: u32) {
+        self.recall_scout_if_taken(self.arrived.key(index));
+        self.arrived.remove(index);
+    }
+
     /// Frees a message that is in no list and has no owner, and drops any bytes still to come.
     #[inline]
     pub(super) fn drop_message(&mut self, index: u32) {
