@@ -1,0 +1,92 @@
+//! What can go wrong before a link takes over.
+
+use std::io;
+
+use crate::Address;
+
+/// Why a job could not be joined or a connection could not be made.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A key of no bytes would let everybody in.
+    #[error("the key is empty; give a secret of at least one byte")]
+    EmptyKey,
+    /// A job was asked for with no ranks.
+    #[error("a job needs at least one rank")]
+    EmptyJob,
+    /// Text could not be read as an [`Address`].
+    #[error("{text:?} is not an address: {reason}")]
+    InvalidAddress {
+        /// What was given.
+        text: String,
+        /// What is wrong with it.
+        reason: &'static str,
+    },
+    /// One of the variables that describe a job is missing or malformed.
+    #[error("the environment variable {variable} {problem}")]
+    Environment {
+        /// The variable's name.
+        variable: &'static str,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Somebody listens at the address already.
+    #[error("cannot listen at {0}: the address is already in use")]
+    AddressInUse(Address),
+    /// A dial reached its deadline without finding a listener that had room for it.
+    #[error("nobody accepted a connection at {0} before the deadline")]
+    NobodyListening(Address),
+    /// A dial reached a listener, which did not finish the handshake in time.
+    #[error("the process at {0} did not answer before the deadline; it may not be polling")]
+    NoAnswer(Address),
+    /// The peer runs under another effective user id.
+    #[error("the peer runs as another user: its user id is {theirs} and ours is {ours}")]
+    OtherUser {
+        /// This process's user id.
+        ours: u32,
+        /// The peer's user id.
+        theirs: u32,
+    },
+    /// The peer speaks another version of the wire format.
+    #[error(
+        "the peer speaks wire version {theirs} and we speak {ours}; \
+         use the same release of Tensorway on both sides"
+    )]
+    WrongVersion {
+        /// This build's version.
+        ours: u32,
+        /// The peer's version.
+        theirs: u32,
+    },
+    /// The peer's proof does not fit our key.
+    #[error("the peer holds a different key; both sides need the same one")]
+    WrongKey,
+    /// The peer sent something that is no part of the handshake.
+    #[error("the peer does not speak Tensorway's handshake")]
+    NotTensorway,
+    /// The process or the system has run out of file descriptors.
+    #[error("cannot {action}: too many open files; close some or raise the limit (ulimit -n)")]
+    TooManyOpenFiles {
+        /// What was being done.
+        action: &'static str,
+    },
+    /// The operating system refused for another reason.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was being done.
+        action: &'static str,
+        /// The operating system's error.
+        cause: io::Error,
+    },
+}
+
+impl Error {
+    pub(crate) fn system(action: &'static str, cause: impl Into<io::Error>) -> Self {
+        use rustix::io::Errno;
+        let cause = cause.into();
+        match Errno::from_io_error(&cause) {
+            Some(Errno::MFILE | Errno::NFILE) => Self::TooManyOpenFiles { action },
+            _ => Self::System { action, cause },
+        }
+    }
+}

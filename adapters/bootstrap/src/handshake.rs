@@ -1,0 +1,151 @@
+//! The challenge and response by which two ends prove that they hold one key. It does no I/O.
+//!
+//! Each end sends a greeting at once, and a proof when it has the other's greeting. Both have a
+//! fixed length, so a byte stream can carry them as well as packets can. Integers are little-endian.
+//!
+//! | Message | Bytes |
+//! |---|---|
+//! | Greeting | magic (8), wire version (4), nonce (32), has a rank (1), rank (4) |
+//! | Proof | HMAC-SHA256 of the prover's role, the dialer's greeting and the acceptor's (32) |
+//!
+//! The magic and the version stay where they are in every version, so that a mismatch can be named.
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use crate::{Error, Key, random_bytes};
+
+const MAGIC: [u8; 8] = *b"TENSRWAY";
+/// Covers all that peers exchange, the links' formats and the core's frames included.
+const WIRE_VERSION: u32 = 1;
+const NONCE_BYTES: usize = 32;
+const PROOF_BYTES: usize = 32;
+pub(crate) const GREETING_BYTES: usize = MAGIC.len() + 4 + NONCE_BYTES + 1 + 4;
+
+/// What one end says of itself. The proof covers it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Introduction {
+    /// Its rank, if it is a member of a job.
+    pub rank: Option<u32>,
+}
+
+/// Which end this is. A proof names it, so that nobody gets in by sending our own proof back.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Role {
+    Dialer,
+    Acceptor,
+}
+
+/// What the owner of the connection does after a message.
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// Send this proof, and wait for the peer's.
+    Prove([u8; PROOF_BYTES]),
+    /// The peer holds the key; whatever it sends next is no part of the handshake.
+    Trust(Introduction),
+}
+
+#[derive(Debug)]
+struct Greeting {
+    bytes: [u8; GREETING_BYTES],
+    introduction: Introduction,
+}
+
+impl Greeting {
+    fn new(introduction: Introduction) -> Self {
+        let fields: [&[u8]; 5] = [
+            &MAGIC,
+            &WIRE_VERSION.to_le_bytes(),
+            &random_bytes::<NONCE_BYTES>(),
+            &[introduction.rank.is_some().into()],
+            &introduction.rank.unwrap_or(0).to_le_bytes(),
+        ];
+        let mut bytes = [0; GREETING_BYTES];
+        bytes.copy_from_slice(&fields.concat());
+        Self {
+            bytes,
+            introduction,
+        }
+    }
+
+    fn parse(message: &[u8]) -> Result<Self, Error> {
+        let version = message.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk);
+        let theirs = u32::from_le_bytes(*version.ok_or(Error::NotTensorway)?);
+        if theirs != WIRE_VERSION {
+            let ours = WIRE_VERSION;
+            return Err(Error::WrongVersion { ours, theirs });
+        }
+        let bytes: [u8; GREETING_BYTES] = message.try_into().map_err(|_| Error::NotTensorway)?;
+        let rank = match bytes {
+            [.., 0, 0, 0, 0, 0] => None,
+            [.., 1, a, b, c, d] => Some(u32::from_le_bytes([a, b, c, d])),
+            _ => return Err(Error::NotTensorway),
+        };
+        Ok(Self {
+            bytes,
+            introduction: Introduction { rank },
+        })
+    }
+}
+
+/// One end of one handshake.
+#[derive(Debug)]
+pub(crate) struct Handshake {
+    key: Key,
+    role: Role,
+    ours: Greeting,
+    theirs: Option<Greeting>,
+}
+
+impl Handshake {
+    pub(crate) fn new(key: Key, role: Role, me: Introduction) -> Self {
+        Self {
+            key,
+            role,
+            ours: Greeting::new(me),
+            theirs: None,
+        }
+    }
+
+    /// The first thing to send.
+    pub(crate) fn greeting(&self) -> &[u8] {
+        &self.ours.bytes
+    }
+
+    /// Takes the peer's next message. An error ends the handshake.
+    pub(crate) fn handle_message(&mut self, message: &[u8]) -> Result<Step, Error> {
+        let Some(theirs) = &self.theirs else {
+            let theirs = Greeting::parse(message)?;
+            let proof = self.proof_by(self.role, &theirs).finalize().into_bytes();
+            self.theirs = Some(theirs);
+            return Ok(Step::Prove(proof.into()));
+        };
+        if message.len() != PROOF_BYTES {
+            return Err(Error::NotTensorway);
+        }
+        let peer = match self.role {
+            Role::Dialer => Role::Acceptor,
+            Role::Acceptor => Role::Dialer,
+        };
+        match self.proof_by(peer, theirs).verify_slice(message) {
+            Ok(()) => Ok(Step::Trust(theirs.introduction)),
+            Err(_) => Err(Error::WrongKey),
+        }
+    }
+
+    fn proof_by(&self, prover: Role, theirs: &Greeting) -> Hmac<Sha256> {
+        let label = match prover {
+            Role::Dialer => "tensorway dialer",
+            Role::Acceptor => "tensorway acceptor",
+        };
+        let (dialer, acceptor) = match self.role {
+            Role::Dialer => (&self.ours, theirs),
+            Role::Acceptor => (theirs, &self.ours),
+        };
+        Hmac::<Sha256>::new_from_slice(self.key.secret())
+            .expect("HMAC takes a key of any length")
+            .chain_update(label)
+            .chain_update(dialer.bytes)
+            .chain_update(acceptor.bytes)
+    }
+}
