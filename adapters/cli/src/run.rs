@@ -1,0 +1,65 @@
+//! `tensorway run`: the launcher's command line.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+
+use crate::launch::{self, Bind, Plan};
+
+#[derive(Debug, Args)]
+pub struct Options {
+    /// How many ranks to start
+    #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
+    ranks: u32,
+    /// The link between the ranks
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Link::Shm)]
+    link: Link,
+    /// Where the ranks may run
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Bind::None)]
+    bind: Bind,
+    /// Let the other ranks run on when one fails
+    #[arg(long)]
+    keep_going: bool,
+    /// How long a rank that is asked to end may take before it is killed
+    #[arg(long, value_name = "SECONDS", value_parser = parse_seconds, default_value = "2")]
+    grace: Duration,
+    /// The program that every rank runs, and its arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Link {
+    /// Shared memory
+    Shm,
+}
+
+pub fn run(options: Options) -> Result<ExitCode> {
+    // Ranks on one host take this link unasked, so there is nothing to tell them.
+    let Link::Shm = options.link;
+    launch::launch(&Plan {
+        ranks: options.ranks,
+        command: options.command,
+        bind: options.bind,
+        keep_going: options.keep_going,
+        grace: options.grace,
+    })
+}
+
+fn parse_ranks(text: &str) -> Result<u32, &'static str> {
+    match text.trim().parse() {
+        Ok(0) => Err("a job needs at least one rank"),
+        Ok(ranks) => Ok(ranks),
+        Err(_) => Err("give a whole number, such as 2"),
+    }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    match text.trim().parse() {
+        Ok(seconds @ 0.0..=86_400.0) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err("give a number of seconds from 0 to 86400, such as 0.5"),
+    }
+}
