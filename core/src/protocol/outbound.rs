@@ -83,6 +83,7 @@ impl<P: Platform> Engine<P> {
         if state.write_all(&mut outlet).is_ok() && !state.has_more_to_write(slot) {
             state.deactivate(slot);
         }
+        state.peers[slot].chunks_first ^= outlet.has_acted;
         outlet.has_acted
     }
 
@@ -112,7 +113,6 @@ impl<P: Platform> State<P> {
         self.pay_debts(outlet)?;
         self.return_credit(outlet)?;
         self.ask(outlet)?;
-        self.peers[slot].chunks_first ^= true;
         if self.peers[slot].chunks_first {
             self.write_chunks(outlet)?;
         }

@@ -67,7 +67,8 @@ pub(crate) struct PeerState {
     pub(super) queue: List<LINE>,
     /// The eager message under way has lost its buffer, and the peer has yet to hear.
     pub(super) owes_cut: bool,
-    /// Alternates, so that neither envelopes nor chunks keep the link to themselves.
+    /// Alternates, so that neither envelopes nor chunks keep the link to themselves. A turn that
+    /// found no room does not count, or the one after an idle poll could write after all.
     pub(super) chunks_first: bool,
     pub(super) holder: Holder,
 
