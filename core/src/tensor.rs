@@ -100,19 +100,7 @@ impl Description {
 
     /// Checks that a message of `length` bytes is the tensor described.
     pub(crate) fn check(&self, length: u64) -> Result<(), Error> {
-        let Some(dtype) = self.dtype else {
-            return Ok(());
-        };
-        let described = self
-            .shape
-            .iter()
-            .copied()
-            .fold(dtype.bytes(), u64::saturating_mul);
-        if described == length {
-            Ok(())
-        } else {
-            Err(Error::ShapeMismatch { described, length })
-        }
+        check(self.dtype, self.shape.iter().copied(), length)
     }
 
     /// Fills exactly [`encoded_bytes`](Self::encoded_bytes).
@@ -130,21 +118,69 @@ impl Description {
         2 + 8 * self.shape.len() + self.header.len()
     }
 
+    /// Decodes bytes that are [`valid`](Encoded::is_valid).
+    pub(crate) fn decode(&mut self, bytes: &[u8]) {
+        let encoded = Encoded::parse(bytes).expect("a description is checked as it arrives");
+        self.set(encoded.dtype, encoded.shape(), encoded.header);
+    }
+
+    pub(crate) fn assign(&mut self, other: &Self) {
+        self.set(other.dtype, other.shape.iter().copied(), &other.header);
+    }
+
+    /// Works in place, because a description is large for a firmware's stack.
+    fn set(&mut self, dtype: Option<DType>, shape: impl Iterator<Item = u64>, header: &[u8]) {
+        self.dtype = dtype;
+        self.shape.clear();
+        self.shape.extend(shape);
+        self.header.clear();
+        let fits = self.header.extend_from_slice(header).is_ok();
+        debug_assert!(fits);
+    }
+}
+
+/// A view of a description's bytes on the wire.
+#[derive(Default)]
+pub(crate) struct Encoded<'a> {
+    dtype: Option<DType>,
+    shape: &'a [[u8; 8]],
+    header: &'a [u8],
+}
+
+impl<'a> Encoded<'a> {
+    /// Whether `bytes` describe a message of `length` bytes.
+    pub fn is_valid(bytes: &'a [u8], length: u64) -> bool {
+        Self::parse(bytes).is_some_and(|it| check(it.dtype, it.shape(), length).is_ok())
+    }
+
     /// No bytes at all are the empty description.
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
-        let mut description = Self::default();
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
         if bytes.is_empty() {
-            return Some(description);
+            return Some(Self::default());
         }
         let (&[code, dimensions], rest) = bytes.split_first_chunk()?;
         let (shape, header) = rest.split_at_checked(8 * usize::from(dimensions))?;
-        if (code, dimensions) != (0, 0) {
-            description.dtype = Some(*DType::ALL.get(usize::from(code).checked_sub(1)?)?);
-        }
-        for &dimension in shape.as_chunks().0 {
-            description.shape.push(u64::from_le_bytes(dimension)).ok()?;
-        }
-        description.header.extend_from_slice(header).ok()?;
-        Some(description)
+        let dtype = match (code, dimensions) {
+            (0, 0) => None,
+            _ => Some(*DType::ALL.get(usize::from(code).checked_sub(1)?)?),
+        };
+        let shape = shape.as_chunks().0;
+        let fits = shape.len() <= DIMENSIONS_MAX && header.len() <= HEADER_BYTES_MAX;
+        fits.then_some(Self {
+            dtype,
+            shape,
+            header,
+        })
+    }
+
+    fn shape(&self) -> impl Iterator<Item = u64> {
+        self.shape.iter().copied().map(u64::from_le_bytes)
+    }
+}
+
+fn check(dtype: Option<DType>, shape: impl Iterator<Item = u64>, length: u64) -> Result<(), Error> {
+    match dtype.map(|dtype| shape.fold(dtype.bytes(), u64::saturating_mul)) {
+        Some(described) if described != length => Err(Error::ShapeMismatch { described, length }),
+        _ => Ok(()),
     }
 }

@@ -212,21 +212,20 @@ pub(crate) type Fields = heapless::Vec<u8, { HEADER_BYTES + TOKEN_BYTES_MAX }>;
 
 const SOUGHT_BYTES: usize = 13;
 
-/// Appends a pattern to the bytes that follow a [`Frame::Find`].
-pub(crate) fn push_sought(
-    bytes: &mut heapless::Vec<u8, { SOUGHT_BYTES * FIND_MAX }>,
-    (context, tag): Sought,
-) {
+/// The bytes that follow a [`Frame::Find`].
+pub(crate) type Search = heapless::Vec<u8, { SOUGHT_BYTES * FIND_MAX }>;
+
+/// Appends a pattern to a search.
+pub(crate) fn push_sought(bytes: &mut Search, (context, tag): Sought) {
     bytes.extend(context.to_le_bytes());
     bytes.extend([u8::from(tag.is_some())]);
     bytes.extend(tag.unwrap_or(0).to_le_bytes());
 }
 
-/// Takes the next pattern from the bytes that follow a [`Frame::Find`].
-pub(crate) fn pop_sought(bytes: &mut &[u8]) -> Option<Sought> {
-    let mut reader = Reader(bytes);
+/// One of the patterns of a search.
+pub(crate) fn nth_sought(bytes: &Search, index: u8) -> Option<Sought> {
+    let mut reader = Reader(bytes.get(usize::from(index) * SOUGHT_BYTES..)?);
     let (context, [has_tag], tag) = (reader.u32()?, reader.array()?, reader.u64()?);
-    *bytes = reader.0;
     Some((context, (has_tag != 0).then_some(tag)))
 }
 

@@ -40,7 +40,9 @@ impl<P: Platform, T: Linked<0> + Default> Slab<P, T> {
         }
     }
 
+    /// Not inlined, because the new record passes through the stack and may be large.
     #[cold]
+    #[inline(never)]
     fn grow(&mut self) -> u32 {
         let pushed = self.table.push(T::default()).is_ok();
         assert!(pushed, "a record was taken with no room reserved");

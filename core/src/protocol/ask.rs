@@ -11,7 +11,7 @@ use super::outbound::{Outlet, Stalled};
 use super::request::{Debt, Flags, Kind, Phase};
 use super::store::Message;
 use crate::wire::{Credit, FIND_MAX, Frame, Standing, push_sought};
-use crate::{Description, Platform, Table, Violation};
+use crate::{Platform, Table, Violation};
 
 /// How many sends one `Next` asks for.
 const NEXT_COUNT: u32 = 1024;
@@ -235,8 +235,8 @@ impl<P: Platform> State<P> {
         request.phase = Phase::Ending;
         self.set_debt(index, Some(Debt::Take));
         if self.requests[index].kind == Kind::Claim {
-            self.descriptions[self.requests[index].described].description =
-                Description::decode(description).unwrap_or_default();
+            let described = &mut self.descriptions[self.requests[index].described];
+            described.description.decode(description);
             self.count(index);
         } else {
             self.fetch(index);

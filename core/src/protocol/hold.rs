@@ -12,7 +12,7 @@ use super::send::Queue;
 use crate::collections::some;
 use crate::link::Methods;
 use crate::matching::Key;
-use crate::wire::{Credit, FIND_MAX, Form, Frame, Sought, Standing, pop_sought};
+use crate::wire::{Credit, Form, Frame, Search, Standing, nth_sought};
 use crate::{Error, Platform, RequestId, Violation};
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) struct Holder {
     told: Standing,
     question: Option<Question>,
     /// The patterns of a search.
-    sought: heapless::Vec<Sought, FIND_MAX>,
+    sought: Search,
     /// Numbers the searches, from 1, so that no send is a hit twice in one.
     search: u32,
 }
@@ -43,15 +43,15 @@ impl<P: Platform> State<P> {
         self.handle_question(slot, Question::Next { remaining: count })
     }
 
-    pub(super) fn handle_find(&mut self, slot: u32, mut body: &[u8]) -> Result<(), Violation> {
+    pub(super) fn handle_find(&mut self, slot: u32, body: &[u8]) -> Result<(), Violation> {
         self.handle_question(slot, Question::Find { answered: 0 })?;
         let holder = &mut self.peers[slot].holder;
         holder.search = holder.search.wrapping_add(1).max(1);
         holder.sought.clear();
-        while let Some(sought) = pop_sought(&mut body) {
-            holder.sought.push(sought).or(Err(Violation::Malformed))?;
-        }
-        Ok(())
+        holder
+            .sought
+            .extend_from_slice(body)
+            .or(Err(Violation::Malformed))
     }
 
     fn handle_question(&mut self, slot: u32, question: Question) -> Result<(), Violation> {
@@ -166,7 +166,7 @@ impl<P: Platform> State<P> {
                 }))
             }
             Question::Find { answered: pattern } => {
-                let Some(&(context, tag)) = holder.sought.get(usize::from(pattern)) else {
+                let Some((context, tag)) = nth_sought(&holder.sought, pattern) else {
                     return Ok(None);
                 };
                 let (key, search) = (Key::pattern(context, Some(slot), tag), holder.search);

@@ -8,9 +8,9 @@ use super::store::Message;
 use crate::collections::some;
 use crate::link::{Link, Method, TOKEN_BYTES_MAX};
 use crate::matching::Key;
-use crate::tensor::ENCODED_BYTES_MAX;
+use crate::tensor::{ENCODED_BYTES_MAX, Encoded};
 use crate::wire::{Credit, Form, Frame, Header, Plain};
-use crate::{Buffer, Cause, Description, Error, Platform, Status, Violation};
+use crate::{Buffer, Cause, Error, Platform, Status, Violation};
 
 /// An eager message whose later fragments are still to come.
 #[derive(Clone, Copy)]
@@ -195,13 +195,11 @@ impl<P: Platform> State<P> {
         let (lent, body) = body
             .split_at_checked(description_bytes.into())
             .ok_or(Violation::Malformed)?;
-        let copy = heapless::Vec::<u8, ENCODED_BYTES_MAX>::from_slice(lent);
-        let description = core::hint::black_box(&copy)
-            .as_ref()
-            .or(Err(Violation::Malformed))?;
-        if !description.is_empty() {
-            let checked = Description::decode(description).map(|it| it.check(length));
-            checked.and_then(Result::ok).ok_or(Violation::Malformed)?;
+        let mut copy = heapless::Vec::<u8, ENCODED_BYTES_MAX>::new();
+        copy.extend_from_slice(lent).or(Err(Violation::Malformed))?;
+        let description = core::hint::black_box(copy.as_slice());
+        if !Encoded::is_valid(description, length) {
+            return Err(Violation::Malformed);
         }
         let peer = &mut self.peers[slot];
         let (method, body_bytes_max, stored_bytes) = match form {

@@ -77,7 +77,8 @@ impl<P: Platform> Engine<P> {
         state.requests[id.slot].described = described;
         match found {
             Some(message) if kind == Kind::Probe => {
-                state.descriptions[described].description = state.stored_description(message);
+                let description = &mut state.descriptions[described].description;
+                state.messages[message].describe(&state.blocks, description);
                 state.requests[id.slot].status = state.messages[message].status;
                 state.requests[id.slot].flags.insert(Flags::MATCHED);
                 state.finish(id.slot);
@@ -151,10 +152,11 @@ impl<P: Platform> Engine<P> {
         let state = &mut self.state;
         let (key, found) = state.find_stored(from)?;
         if let Some(message) = found {
-            let status = state.messages[message].status;
+            let (message, mut description) = (&state.messages[message], Description::default());
+            message.describe(&state.blocks, &mut description);
             return Ok(Some(Envelope {
-                status,
-                description: state.stored_description(message),
+                status: message.status,
+                description,
             }));
         }
         let scout = &mut state.scout;
@@ -227,8 +229,9 @@ impl<P: Platform> State<P> {
         let request = &mut self.requests[index];
         request.status = status;
         request.flags.insert(Flags::MATCHED);
-        self.descriptions[request.described].description =
-            Description::decode(bytes).unwrap_or_default();
+        self.descriptions[request.described]
+            .description
+            .decode(bytes);
         self.end(index, None);
         if self.scout.request == Some(index) {
             // The scout speaks for a later call, so every receive posted by now goes before it.

@@ -118,8 +118,8 @@ impl<P: Platform> State<P> {
             (message.status, message.send, message.offered);
         request.flags.insert(Flags::MATCHED);
         if request.kind == Kind::Claim {
-            let described = request.described;
-            self.descriptions[described].description = self.stored_description(stored);
+            let description = &mut self.descriptions[request.described].description;
+            message.describe(&self.blocks, description);
             self.finish(index);
         } else {
             self.fetch(index);

@@ -100,7 +100,7 @@ impl<P: Platform> Engine<P> {
             request.described = state.descriptions.take();
             state.descriptions[request.described]
                 .description
-                .clone_from(description);
+                .assign(description);
         }
         state.count(id.slot);
         let peer = &mut state.peers[to.peer.slot];

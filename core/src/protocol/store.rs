@@ -1,7 +1,7 @@
 //! Messages that are kept at the receiver, and the credit that pays for their room.
 
 use super::State;
-use crate::collections::{Chain, Linked, Links, NONE, blocks_for, some};
+use crate::collections::{Blocks, Chain, Linked, Links, NONE, blocks_for, some};
 use crate::link::{Method, Methods, Offer};
 use crate::tensor::ENCODED_BYTES_MAX;
 use crate::wire::Credit;
@@ -54,6 +54,15 @@ impl Message {
     #[inline]
     pub(super) fn is_whole(&self) -> bool {
         self.is_eager() && self.body_bytes() as u64 == self.status.length
+    }
+
+    /// Not inlined, so that only probes and claims pay for its room on the stack.
+    #[inline(never)]
+    pub(super) fn describe<P: Platform>(&self, blocks: &Blocks<P>, into: &mut Description) {
+        let mut room = [0; ENCODED_BYTES_MAX];
+        let bytes = &mut room[..self.description_bytes.into()];
+        blocks.copy(&self.chain, bytes);
+        into.decode(bytes);
     }
 }
 
@@ -188,17 +197,6 @@ impl<P: Platform> State<P> {
             self.requests[request].message = NONE;
             self.drop_message(message);
         }
-    }
-
-    pub(super) fn stored_description(&self, index: u32) -> Description {
-        let message = &self.messages[index];
-        if message.description_bytes == 0 {
-            return Description::default();
-        }
-        let mut room = [0; ENCODED_BYTES_MAX];
-        let bytes = &mut room[..message.description_bytes.into()];
-        self.blocks.copy(&message.chain, bytes);
-        Description::decode(bytes).expect("a description is checked before it is stored")
     }
 
     /// The offer of the announced or held message that a receive has matched.
