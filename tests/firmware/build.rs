@@ -1,0 +1,7 @@
+//! Passes the linker scripts here, because `RUSTFLAGS` would replace flags in a Cargo config.
+
+fn main() {
+    println!("cargo::rustc-link-search={}", env!("CARGO_MANIFEST_DIR"));
+    println!("cargo::rustc-link-arg-bins=-Tlink.x");
+    println!("cargo::rerun-if-changed=memory.x");
+}

@@ -1,0 +1,181 @@
+//! Engines and their hardware, and the scheduler that gives them turns.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use tensorway_core::link::Progress;
+use tensorway_core::{Engine, Error, Limits, LinkId, Peer, Storage, Time};
+
+use crate::network::{Chore, Network};
+use crate::{Choices, Heap, LateDevice, Model, Simulated, SimulatedLink};
+
+/// Far more turns than any run needs to come to rest.
+pub(crate) const TURNS_MAX: usize = 2_000_000;
+
+/// One node's side of a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Contact {
+    /// Whose side it is.
+    pub node: usize,
+    /// What that node calls the other side.
+    pub peer: Peer,
+    pub(crate) end: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Turn {
+    Poll(usize),
+    DeviceCopy(usize),
+    Network(Chore),
+}
+
+/// Nodes, numbered from 0. One that has said `Idle` sleeps until it is signalled or called.
+pub struct Cluster {
+    /// Decides every turn.
+    pub choices: Choices,
+    /// One device copy in this many fails, or none with zero.
+    pub copies_per_failure: usize,
+    pub(crate) network: Rc<RefCell<Network>>,
+    engines: Vec<Option<Engine<Simulated>>>,
+    links: Vec<Vec<LinkId>>,
+    turns: Vec<Turn>,
+    now: Time,
+}
+
+impl Cluster {
+    /// A cluster with no nodes.
+    pub fn new(choices: Choices) -> Self {
+        Self {
+            choices,
+            copies_per_failure: 0,
+            network: Rc::default(),
+            engines: Vec::new(),
+            links: Vec::new(),
+            turns: Vec::new(),
+            now: Time(0),
+        }
+    }
+
+    /// Adds an engine with a link of each model, and a device with slots of `slot_bytes`.
+    pub fn add_node(&mut self, limits: Limits, slot_bytes: usize, models: &[Model]) -> usize {
+        let node = self.engines.len();
+        let storage = Storage::reserve(limits, &mut Heap).expect("the limits are valid");
+        let seed = self.choices.below(1 << 16) as u64;
+        let mut engine = Engine::new(storage, LateDevice::new(slot_bytes), seed);
+        let links = models
+            .iter()
+            .map(|&model| SimulatedLink::new(&self.network, node, model));
+        let links = links.map(|link| engine.add_link(link).expect("the limits allow the links"));
+        self.links.push(links.collect());
+        self.engines.push(Some(engine));
+        self.network.borrow_mut().is_awake.push(true);
+        node
+    }
+
+    /// Adds two nodes as each other's peers on their link of number `link`, or one as its own.
+    /// The hardware connects them in some later turn.
+    pub fn connect(&mut self, nodes: [usize; 2], link: usize) -> Result<[Contact; 2], Error> {
+        let first = self.attach(nodes[0], link)?;
+        if nodes[0] == nodes[1] {
+            return Ok([first, first]);
+        }
+        let second = self.attach(nodes[1], link).inspect_err(|_| {
+            self.engine(first.node)
+                .disconnect(first.peer)
+                .expect("the peer was just added");
+        })?;
+        self.network.borrow_mut().join(first.end, second.end);
+        Ok([first, second])
+    }
+
+    fn attach(&mut self, node: usize, link: usize) -> Result<Contact, Error> {
+        let link = self.links[node][link];
+        let engine = self.engine(node);
+        let peer = engine.add_peer(link)?;
+        Ok(Contact {
+            node,
+            peer,
+            end: engine.link_mut(link).attach(peer.slot()),
+        })
+    }
+
+    /// A living node's engine, for a call after which it must poll.
+    pub fn engine(&mut self, node: usize) -> &mut Engine<Simulated> {
+        self.network.borrow_mut().is_awake[node] = true;
+        self.sleeper(node)
+    }
+
+    /// A living node's engine, for a call that gives it nothing new to do.
+    pub(crate) fn sleeper(&mut self, node: usize) -> &mut Engine<Simulated> {
+        self.engines[node].as_mut().expect("the node is alive")
+    }
+
+    /// Ends a node's process. Unless `is_flushed`, its frames that had not arrived are lost.
+    pub fn kill(&mut self, node: usize, is_flushed: bool) {
+        self.network.borrow_mut().kill(node, is_flushed);
+        self.engines[node] = None;
+    }
+
+    /// Sends `to` any bytes as a frame from its peer.
+    pub fn forge(&mut self, to: Contact, frame: &[u8]) {
+        self.network.borrow_mut().push_frame(to.end, frame.to_vec());
+    }
+
+    /// How many frames the engines have sent.
+    pub fn frames_sent(&self) -> u64 {
+        self.network.borrow().frames_sent
+    }
+
+    /// Gives out turns until nothing is left to do.
+    pub fn settle(&mut self) {
+        self.settle_without(&[]);
+    }
+
+    /// The same, while the `stalled` nodes and their devices stand still.
+    pub fn settle_without(&mut self, stalled: &[usize]) {
+        let rests = (0..TURNS_MAX).any(|_| self.turn(stalled).is_none());
+        assert!(rests, "the engines never came to rest");
+    }
+
+    /// Lets one engine, device or wire act, if any has something to do.
+    pub(crate) fn turn(&mut self, stalled: &[usize]) -> Option<Turn> {
+        self.turns.clear();
+        let network = self.network.borrow();
+        network.list_chores(|chore| self.turns.push(Turn::Network(chore)));
+        for (node, engine) in self.engines.iter_mut().enumerate() {
+            if let Some(engine) = engine.as_mut().filter(|_| !stalled.contains(&node)) {
+                self.turns
+                    .extend(network.is_awake[node].then_some(Turn::Poll(node)));
+                self.turns
+                    .extend((engine.device_mut().copies() > 0).then_some(Turn::DeviceCopy(node)));
+            }
+        }
+        drop(network);
+        let turn = self.choices.any(&self.turns)?;
+        match turn {
+            Turn::Poll(node) => self.poll(node),
+            Turn::Network(chore) => self.network.borrow_mut().run(chore, &mut self.choices),
+            Turn::DeviceCopy(node) => {
+                let copies = self.sleeper(node).device_mut().copies();
+                let which = self.choices.below(copies);
+                let fails = self.choices.one_in(self.copies_per_failure);
+                self.engine(node).device_mut().end_copy(which, fails);
+            }
+        }
+        Some(turn)
+    }
+
+    /// Polls a node once. If it was asleep, it must find nothing to do.
+    pub fn poll(&mut self, node: usize) {
+        let was_awake = std::mem::take(&mut self.network.borrow_mut().is_awake[node]);
+        self.now.0 += 1000;
+        let (now, frames_sent) = (self.now, self.frames_sent());
+        let is_busy = self.sleeper(node).poll(now) == Progress::Busy;
+        let has_acted = is_busy || self.frames_sent() != frames_sent;
+        assert!(
+            was_awake || !has_acted,
+            "node {node} said that it was idle, and had work to do"
+        );
+        self.network.borrow_mut().is_awake[node] |= is_busy;
+    }
+}

@@ -1,0 +1,21 @@
+//! Runs real engines in virtual time, on links and devices that use all the freedom that their
+//! traits give them. Whatever breaks a promise panics.
+//!
+//! [`simulate`] draws a whole run from its [`Choices`]. A [`Cluster`] is the same machinery for a
+//! test that scripts its own calls.
+
+mod choices;
+mod cluster;
+mod device;
+mod memory;
+mod network;
+mod platform;
+mod simulation;
+
+pub use choices::Choices;
+pub use cluster::{Cluster, Contact};
+pub use device::{FAILED_COPY, LateDevice};
+pub use memory::{Allocation, Memory, Traits, UNTOUCHED};
+pub use network::{Model, SimulatedLink};
+pub use platform::{Bounded, Heap, Simulated};
+pub use simulation::{Coverage, simulate};
