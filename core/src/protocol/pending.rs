@@ -109,7 +109,9 @@ impl<P: Platform> Engine<P> {
 impl<P: Platform> State<P> {
     fn pending(&self, index: u32) -> Option<Pending> {
         let request = &self.requests[index];
-        let waits_for = self.waits_for(index).filter(|_| !self.is_scout(index))?;
+        let waits_for = self
+            .waits_for(index)
+            .filter(|_| !request.has(Flags::SCOUT))?;
         let status = request.status;
         let length = request.has(Flags::MATCHED).then_some(status.length);
         let pattern = if length.is_some() {

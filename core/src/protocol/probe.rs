@@ -184,9 +184,11 @@ impl<P: Platform> Engine<P> {
         if let Some(pattern) = state.scout.candidate.take()
             && let Ok((key, None)) = state.find_stored(pattern)
         {
-            let request = Some(self.probe(pattern)?.slot);
+            let index = self.probe(pattern)?.slot;
+            self.state.requests[index].flags.insert(Flags::SCOUT);
             let scout = &mut self.state.scout;
-            (scout.request, scout.pattern, scout.age, scout.is_reported) = (request, key, 0, false);
+            (scout.request, scout.pattern, scout.age, scout.is_reported) =
+                (Some(index), key, 0, false);
         }
         Ok(())
     }
@@ -271,10 +273,6 @@ impl<P: Platform> State<P> {
         let is_overdue = scout.age > scout.patience;
         scout.patience <<= u32::from(is_overdue);
         is_overdue
-    }
-
-    pub(super) fn is_scout(&self, index: u32) -> bool {
-        self.scout.request == Some(index)
     }
 
     #[cold]

@@ -75,6 +75,8 @@ bitflags::bitflags! {
         const COUNTED = 1 << 11;
         /// A peer's question cursor may rest on it.
         const PINNED = 1 << 12;
+        /// It is the engine's own probe, which no caller's handle may name.
+        const SCOUT = 1 << 13;
     }
 }
 
@@ -259,7 +261,7 @@ impl<P: Platform> State<P> {
     pub(super) fn owned(&self, id: RequestId) -> Result<u32, Error> {
         let request = self
             .live(id)
-            .filter(|request| !request.has(Flags::DETACHED));
+            .filter(|request| !request.has(Flags::DETACHED | Flags::SCOUT));
         request.map(|_| id.slot).ok_or(Error::StaleRequest)
     }
 

@@ -1,7 +1,9 @@
 //! Which receive gets which message.
 
 use tensorway_core::link::{Loopback, Progress};
-use tensorway_core::{DType, Description, Engine, Error, Outgoing, Pattern, Storage, Time, Wait};
+use tensorway_core::{
+    DType, Description, Engine, Error, Outgoing, Pattern, RequestId, Storage, Time, Wait,
+};
 use tensorway_simulator::{Bounded, Heap, LateDevice, Memory, Model, Simulated, Traits};
 
 use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, ONE_FRAME, Scene, bytes};
@@ -121,6 +123,16 @@ fn try_probe_sees_a_held_message_while_cycling_through_many_patterns() {
             .is_some()
     });
     assert_eq!(found, Some(137));
+}
+
+#[test]
+fn no_handle_names_the_request_that_try_probe_uses() {
+    let (mut scene, a, b) = Scene::pair(NO_CREDIT, Model::FRAMES);
+    scene.send(a, 0, 8);
+    scene.settle();
+    assert_eq!(scene.engine(b).try_probe(Pattern::ANY), Ok(None));
+    let first_slot = RequestId::from_bits(0);
+    assert_eq!(scene.engine(b).detach(first_slot), Err(Error::StaleRequest));
 }
 
 #[test]
