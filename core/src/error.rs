@@ -19,6 +19,8 @@ pub enum Error {
     BadLimit(Limit),
     /// The peer is gone, and its slot serves another.
     StalePeer(Peer),
+    /// The peer is known, but has not connected yet.
+    NotConnected(Peer),
     /// The request was collected already, or is not of the kind that the call takes.
     StaleRequest,
     /// A read-only buffer was given to a receive.
@@ -56,6 +58,8 @@ pub enum Error {
     Failed(u32),
     /// The receiver claimed the message and rejected it.
     Rejected,
+    /// A wait reached its deadline. The engine has no clock, so only the layers above it say this.
+    TimedOut,
     /// The request was withdrawn, and left no trace.
     Cancelled,
     /// This side took its buffer back before the peer had answered, so the peer's request may
@@ -98,10 +102,16 @@ pub enum Cause {
     Disconnected,
     /// The peer hung up without closing.
     HungUp,
+    /// No connection could be made: nothing answered, or it did not pass the handshake.
+    Unreachable,
+    /// The peer has no slot for another connection.
+    Full,
     /// This process is a forked child, and the connection is its parent's.
     Forked,
     /// The peer broke the protocol.
     Protocol(Violation),
+    /// The operating system refused something that the connection needs, with this error number.
+    System(i32),
 }
 
 /// How a peer broke the protocol.
@@ -141,6 +151,7 @@ impl fmt::Display for Error {
             }
             Self::BadLimit(limit) => write!(f, "{limit} is too small, or too large to reserve"),
             Self::StalePeer(peer) => write!(f, "{peer} is gone, and its slot serves another"),
+            Self::NotConnected(peer) => write!(f, "{peer} has not connected yet"),
             Self::StaleRequest => f.write_str("the request was collected, or is of another kind"),
             Self::ReadOnly => f.write_str("a read-only buffer cannot be received into"),
             Self::NoDevice => f.write_str("the buffer is on a device, and the engine has none"),
@@ -182,6 +193,7 @@ impl fmt::Display for Error {
                 write!(f, "the sender marked the message as failed (code {code})")
             }
             Self::Rejected => f.write_str("the receiver rejected the message"),
+            Self::TimedOut => f.write_str("the deadline passed"),
             Self::Cancelled => f.write_str("the request was cancelled"),
             Self::Abandoned => f.write_str("the buffer was taken back before the peer answered"),
             Self::Aborted(peer) => write!(f, "{peer} gave up its side of the transfer"),
@@ -207,9 +219,17 @@ impl fmt::Display for Limit {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            Self::System(number) => {
+                return write!(
+                    f,
+                    "the system refused memory or a descriptor (os error {number})"
+                );
+            }
             Self::Closed => "it closed its endpoint",
             Self::Died => "its process ended without closing",
             Self::Disconnected => "this side disconnected it",
+            Self::Unreachable => "nothing with this key answered at its address",
+            Self::Full => "it has no free slot for a peer",
             Self::HungUp => "it hung up",
             Self::Forked => "the connection belongs to the process that forked this one",
             Self::Protocol(Violation::Version) => "it speaks another wire version",

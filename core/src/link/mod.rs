@@ -252,6 +252,11 @@ pub trait Link<B> {
         Err(part.buffer)
     }
 
+    /// How many of a move's bytes this side knows to have moved.
+    fn moved(&self, _slot: u32, _id: RequestId) -> u64 {
+        0
+    }
+
     /// Ends a move as soon as its buffer is safe. The other end's move may finish, or wait until
     /// its own engine aborts it.
     fn abort(&mut self, _slot: u32, _id: RequestId) {}

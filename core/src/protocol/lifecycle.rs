@@ -106,6 +106,21 @@ impl<P: Platform> Engine<P> {
         peer.loss().map_or(Ok(peer.has(Courtesies::GOT_HELLO)), Err)
     }
 
+    /// Whether a peer's first frame has arrived, even if it has been lost since.
+    pub fn has_ever_joined(&self, peer: Peer) -> bool {
+        self.state
+            .peers
+            .get(peer)
+            .is_ok_and(|peer| peer.has(Courtesies::GOT_HELLO))
+    }
+
+    /// Notes that the caller knows of a peer's loss, so that no any-source wait reports it.
+    pub fn excuse(&mut self, peer: Peer) {
+        if self.state.peers.get(peer).is_ok() {
+            self.state.mark_told(peer.slot);
+        }
+    }
+
     /// Ends a connection without the peer's help, and drops its unclaimed messages. Its requests
     /// finish in the next polls, except those whose buffers the peer may still be writing.
     pub fn disconnect(&mut self, peer: Peer) -> Result<(), Error> {
@@ -120,10 +135,8 @@ impl<P: Platform> Engine<P> {
     /// The oldest join or loss. If events are left uncollected, the oldest are dropped and counted.
     pub fn next_event(&mut self) -> Option<Event> {
         let event = self.state.events.pop()?;
-        if let Event::Lost(peer, _) = event
-            && self.state.peers.get(peer).is_ok()
-        {
-            self.state.mark_told(peer.slot);
+        if let Event::Lost(peer, _) = event {
+            self.excuse(peer);
         }
         Some(event)
     }

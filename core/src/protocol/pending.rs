@@ -5,7 +5,8 @@ use core::fmt;
 use super::peer::{Courtesies, Life};
 use super::request::{Flags, Kind, Phase};
 use super::{Engine, State};
-use crate::{Pattern, Platform, RequestId};
+use crate::link::Link;
+use crate::{Error, Pattern, Platform, RequestId};
 
 /// Totals since the engine was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -98,6 +99,22 @@ impl<P: Platform> Engine<P> {
     pub fn pending(&self) -> impl Iterator<Item = Pending> {
         let state = &self.state;
         (0..state.requests.records().len() as u32).filter_map(|index| state.pending(index))
+    }
+
+    /// How many of a request's bytes have moved so far.
+    pub fn moved(&self, id: RequestId) -> Result<u64, Error> {
+        let request = &self.state.requests[self.state.owned(id)?];
+        if request.phase != Phase::Moving {
+            return Ok(request.moved);
+        }
+        Ok(self
+            .link(self.state.peers[request.slot()].link)
+            .moved(request.slot(), id))
+    }
+
+    /// Whether any posted receive, probe or claim takes any source.
+    pub fn awaits_any_source(&self) -> bool {
+        self.state.posted.has_any_source()
     }
 
     /// One request, if it has not been collected.

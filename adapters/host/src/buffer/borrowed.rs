@@ -1,0 +1,42 @@
+//! Lends a slice to the engine for the length of a blocking call.
+
+use bytemuck::Pod;
+
+use super::{Buffer, Region};
+
+/// Runs `call` with a buffer for `elements`, which it must hand back.
+#[inline]
+pub(crate) fn lend<T: Pod, R>(elements: &[T], call: impl FnOnce(Buffer) -> (Buffer, R)) -> R {
+    // SAFETY: the borrow outlasts the buffer, which is only read.
+    with(unsafe { Region::of(elements, false) }, call)
+}
+
+/// Runs `call` with a writable buffer for `elements`, which it must hand back.
+#[inline]
+pub(crate) fn lend_mut<T: Pod, R>(
+    elements: &mut [T],
+    call: impl FnOnce(Buffer) -> (Buffer, R),
+) -> R {
+    // SAFETY: the exclusive borrow outlasts the buffer.
+    with(unsafe { Region::of(&raw mut *elements, true) }, call)
+}
+
+#[inline]
+fn with<R>(region: Region, call: impl FnOnce(Buffer) -> (Buffer, R)) -> R {
+    /// Unwinding would end the borrow while the engine still has its address.
+    struct AbortOnUnwind;
+
+    impl Drop for AbortOnUnwind {
+        fn drop(&mut self) {
+            std::process::abort();
+        }
+    }
+
+    let guard = AbortOnUnwind;
+    let (buffer, result) = call(Buffer::new(Region {
+        is_borrowed: true,
+        ..region
+    }));
+    std::mem::forget((buffer, guard));
+    result
+}

@@ -1,0 +1,12 @@
+//! What can be sent and received into, and the one type that the engine keeps it as.
+//! This is the crate's only unsafe code.
+
+mod borrowed;
+mod erased;
+mod memory;
+mod scattered;
+
+pub(crate) use borrowed::{lend, lend_mut};
+pub use erased::Buffer;
+pub use memory::{Memory, Region};
+pub use scattered::{LayoutError, Scattered};

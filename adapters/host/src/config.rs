@@ -1,0 +1,85 @@
+//! What an endpoint is built with.
+
+use std::time::Duration;
+
+use tensorway_core::Limits;
+use tensorway_shm::{PAIR_BYTES, ShmLink};
+
+use crate::platform::Host;
+use crate::{Buffer, Key};
+
+/// The queue of frames to oneself.
+pub(crate) const LOOPBACK_BYTES: usize = 64 << 10;
+
+/// An endpoint's settings. Start from the default, and change fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Config {
+    /// The sizes of the tables. In a job, `peers` is raised to the job's size.
+    pub limits: Limits,
+    /// The secret that peers must know to connect. In a job, the job's key is used instead.
+    pub key: Option<Key>,
+    /// How long to wait for a job's other ranks, or for an address to answer.
+    pub connect_timeout: Duration,
+    /// How long [`Endpoint::close`](crate::Endpoint::close) waits for peers.
+    pub close_timeout: Duration,
+    /// How long a wait polls before it sleeps.
+    pub spin: Duration,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            limits: Limits {
+                peers: 64,
+                links: 4,
+                requests: 1 << 17,
+                descriptions: 1 << 15,
+                unexpected_messages: 1 << 14,
+                unexpected_bytes: 16 << 20,
+            },
+            key: None,
+            connect_timeout: Duration::from_secs(60),
+            close_timeout: Duration::from_secs(30),
+            spin: Duration::from_micros(200),
+        }
+    }
+}
+
+/// The most memory that an endpoint takes, whatever its traffic. It is reserved as addresses at
+/// start-up, and backed only as it is first used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Footprint {
+    /// Tables in this process.
+    pub private_bytes: u64,
+    /// Rings that this process shares with one connected peer.
+    pub shared_bytes_per_peer: u64,
+    /// Both, with every peer connected.
+    pub total_bytes: u64,
+}
+
+impl Config {
+    /// The default settings with a key, as [`Endpoint::new`](crate::Endpoint::new) needs to listen
+    /// and connect.
+    pub fn with_key(key: Key) -> Self {
+        Self {
+            key: Some(key),
+            ..Self::default()
+        }
+    }
+
+    /// The memory that these limits call for.
+    pub fn footprint(&self) -> Footprint {
+        let peers = self.limits.peers;
+        let links = ShmLink::<Buffer>::bytes(peers) + LOOPBACK_BYTES as u64;
+        let private_bytes = self.limits.bytes::<Host>().saturating_add(links);
+        let shared_bytes_per_peer = PAIR_BYTES as u64;
+        let shared_bytes = shared_bytes_per_peer * u64::from(peers.saturating_sub(1));
+        Footprint {
+            private_bytes,
+            shared_bytes_per_peer,
+            total_bytes: private_bytes.saturating_add(shared_bytes),
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Calls that borrow a slice, or wait for an envelope, and return when they are done.
+
+use std::time::{Duration, Instant};
+
+use super::Endpoint;
+use crate::buffer::{lend, lend_mut};
+use crate::{
+    Buffer, Claim, Completion, Envelope, Error, Outgoing, Pattern, Pod, Refused, RequestId, Status,
+};
+
+/// After a deadline, how long a peer may do nothing about a cancellation or a transfer.
+const GRACE: Duration = Duration::from_millis(50);
+
+impl Endpoint {
+    /// Sends `elements`, and returns when they may be changed again. A small message is buffered,
+    /// within the receiver's limits; a large one waits for its receive.
+    #[inline]
+    pub fn send<'a, T: Pod>(
+        &mut self,
+        to: impl Into<Outgoing<'a>>,
+        elements: &[T],
+    ) -> Result<(), Error> {
+        self.send_until(to, elements, None)
+    }
+
+    /// [`send`](Self::send), which is withdrawn at the deadline and ends with [`Error::TimedOut`].
+    ///
+    /// A transfer that has begun goes on while it makes progress. If the peer does nothing for
+    /// 50 ms, the slice is taken back and the call ends with [`Error::Abandoned`].
+    #[inline]
+    pub fn send_until<'a, T: Pod>(
+        &mut self,
+        to: impl Into<Outgoing<'a>>,
+        elements: &[T],
+        deadline: impl Into<Option<Instant>>,
+    ) -> Result<(), Error> {
+        let to = to.into();
+        if self.try_send(to, elements) {
+            return Ok(());
+        }
+        lend(elements, |buffer| {
+            let posted = self.engine.send(&to, buffer);
+            self.conclude(posted, deadline.into())
+        })
+        .map(drop)
+    }
+
+    /// Receives a message into the start of `elements`. From any source, it ends with
+    /// [`Error::PeerLost`] once for each peer that dies.
+    #[inline]
+    pub fn receive<T: Pod>(
+        &mut self,
+        from: impl Into<Pattern>,
+        elements: &mut [T],
+    ) -> Result<Status, Error> {
+        self.receive_until(from, elements, None)
+    }
+
+    /// [`receive`](Self::receive), with a deadline as in [`send_until`](Self::send_until).
+    #[inline]
+    pub fn receive_until<T: Pod>(
+        &mut self,
+        from: impl Into<Pattern>,
+        elements: &mut [T],
+        deadline: impl Into<Option<Instant>>,
+    ) -> Result<Status, Error> {
+        lend_mut(elements, |buffer| {
+            let posted = self.engine.receive(from.into(), buffer);
+            self.conclude(posted, deadline.into())
+        })
+    }
+
+    /// Receives a claimed message into the start of `elements`.
+    pub fn receive_claimed<T: Pod>(
+        &mut self,
+        mut claim: Claim,
+        elements: &mut [T],
+    ) -> Result<Status, Error> {
+        lend_mut(elements, |buffer| {
+            let posted = self.start_claimed(&mut claim, buffer);
+            self.conclude(posted, None)
+        })
+    }
+
+    /// Gets a borrowed buffer back, whatever happens.
+    #[inline]
+    fn conclude(
+        &mut self,
+        posted: Result<RequestId, Refused<Buffer>>,
+        deadline: Option<Instant>,
+    ) -> (Buffer, Result<Status, Error>) {
+        let id = match posted {
+            Ok(id) => id,
+            Err(Refused { buffer, reason }) => return (buffer, Err(reason)),
+        };
+        let completion = match self.await_finish(id, deadline) {
+            Ok(()) => self
+                .engine
+                .take(id)
+                .ok()
+                .flatten()
+                .expect("it has finished"),
+            Err(reason) => self.withdraw(id, reason),
+        };
+        let result = completion.result();
+        (completion.buffer, result)
+    }
+
+    #[cold]
+    fn withdraw(&mut self, id: RequestId, reason: Error) -> Completion<Buffer> {
+        let _ = self.engine.cancel(id);
+        let mut moved = self.engine.moved(id);
+        while self.await_finish(id, Some(Instant::now() + GRACE)).is_err() {
+            let before = std::mem::replace(&mut moved, self.engine.moved(id));
+            if moved == before {
+                let _ = self.engine.abandon(id);
+                break;
+            }
+        }
+        let taken = self.run_until(None, |it, _| it.engine.take(id).transpose());
+        let mut completion = taken.and_then(Result::ok).expect("nobody else has its id");
+        if completion.error == Some(Error::Cancelled) {
+            completion.error = Some(reason);
+        }
+        completion
+    }
+
+    /// Waits until there is a message that a receive would take, and describes it. It takes nothing.
+    pub fn probe(&mut self, from: impl Into<Pattern>) -> Result<Envelope, Error> {
+        self.probe_until(from, None)
+    }
+
+    /// [`probe`](Self::probe), which ends with [`Error::TimedOut`] at the deadline.
+    pub fn probe_until(
+        &mut self,
+        from: impl Into<Pattern>,
+        deadline: impl Into<Option<Instant>>,
+    ) -> Result<Envelope, Error> {
+        let id = self.engine.probe(from.into())?;
+        self.await_envelope(id, deadline.into())
+    }
+
+    /// Polls once, and describes the message that a receive would take, if one is known. Repeated
+    /// calls also find a message that its sender holds for lack of credit.
+    pub fn try_probe(&mut self, from: impl Into<Pattern>) -> Result<Option<Envelope>, Error> {
+        self.poll();
+        self.engine.try_probe(from.into())
+    }
+
+    /// Waits for a message, and takes it out of matching without receiving it. So its name, dtype
+    /// and shape can decide which buffer it gets.
+    pub fn claim(&mut self, from: impl Into<Pattern>) -> Result<Claim, Error> {
+        self.claim_until(from, None)
+    }
+
+    /// [`claim`](Self::claim), which ends with [`Error::TimedOut`] at the deadline.
+    pub fn claim_until(
+        &mut self,
+        from: impl Into<Pattern>,
+        deadline: impl Into<Option<Instant>>,
+    ) -> Result<Claim, Error> {
+        let id = self.engine.claim(from.into())?;
+        let envelope = self.await_envelope(id, deadline.into())?;
+        Ok(Claim {
+            ticket: self.registry.ticket(id),
+            envelope,
+        })
+    }
+
+    /// Drops a claimed message. A sender that still waits gets [`Error::Rejected`].
+    pub fn reject(&mut self, mut claim: Claim) -> Result<(), Error> {
+        self.engine.reject(self.registry.check(&claim.ticket)?)?;
+        claim.ticket.spend();
+        Ok(())
+    }
+
+    fn await_envelope(
+        &mut self,
+        id: RequestId,
+        deadline: Option<Instant>,
+    ) -> Result<Envelope, Error> {
+        let waited = self.await_finish(id, deadline);
+        if waited.is_err() {
+            // A claim that has matched cannot be withdrawn, and only has a frame left to write.
+            self.engine.cancel(id)?;
+            self.await_finish(id, None)?;
+        }
+        match self.engine.take_envelope(id) {
+            Err(Error::Cancelled) => Err(waited.err().unwrap_or(Error::Cancelled)),
+            taken => taken?.ok_or(Error::StaleRequest),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! One process's end of all its connections.
+
+mod blocking;
+mod connect;
+mod posting;
+mod wait;
+
+use std::hash::{BuildHasher, RandomState};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use tensorway_core::link::Loopback;
+use tensorway_core::{CloseState, Engine, LinkId, NoDevice, Reserve, Storage, Time};
+use tensorway_shm::ShmLink;
+
+use crate::config::LOOPBACK_BYTES;
+use crate::platform::{AnyLink, Heap, Host};
+use crate::request::Registry;
+use crate::{
+    Buffer, CloseError, Config, Counters, Error, Event, Limit, Limits, Member, Paths, Peer,
+    Pending, SetupError, Wait,
+};
+use connect::Connector;
+pub use posting::Queued;
+use wait::Manners;
+pub use wait::Sleep;
+
+/// How long dropping an endpoint waits for its sends.
+const DROP_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// Sends and receives messages for one owner, with no lock and no thread.
+///
+/// Work is done inside its calls: a blocking call or a [`wait`](Self::wait) advances every request,
+/// and [`poll`](Self::poll) does so without blocking. End with [`close`](Self::close), which says
+/// whether everything was delivered. Dropping it flushes for up to a second, and says nothing.
+pub struct Endpoint {
+    pub(crate) engine: Engine<Host>,
+    shm: LinkId,
+    /// The job's peers by rank. Outside a job there is only this process.
+    ranks: Vec<Peer>,
+    rank: u32,
+    config: Config,
+    connector: Connector,
+    pub(crate) registry: Registry,
+    /// Readable when the link or the connector is.
+    epoll: OwnedFd,
+    now: Time,
+    /// Polls since the clock was read.
+    polls: u32,
+    is_asleep: bool,
+    manners: Manners,
+}
+
+impl Endpoint {
+    /// Joins the job that `tensorway run` has started, and connects to all its ranks. Without a
+    /// launcher the job is this process alone.
+    pub fn join() -> Result<Self, SetupError> {
+        Self::join_with(Config::default())
+    }
+
+    /// [`join`](Self::join) with other settings.
+    pub fn join_with(config: Config) -> Result<Self, SetupError> {
+        match Member::from_env()? {
+            Some(member) => Self::join_as(&member, config),
+            None => Self::new(config),
+        }
+    }
+
+    /// Joins a [`Job`](crate::Job) that the program starts itself.
+    pub fn join_as(member: &Member, mut config: Config) -> Result<Self, SetupError> {
+        config.limits.peers = config.limits.peers.max(member.size());
+        config.key = Some(member.key().clone());
+        let mut endpoint = Self::assemble(config, Some(member))?;
+        endpoint.meet(member)?;
+        Ok(endpoint)
+    }
+
+    /// An endpoint outside any job, which gets its peers by [`listen`](Self::listen) and
+    /// [`connect`](Self::connect).
+    pub fn new(config: Config) -> Result<Self, SetupError> {
+        Self::assemble(config, None)
+    }
+
+    fn assemble(config: Config, member: Option<&Member>) -> Result<Self, SetupError> {
+        let storage = Storage::reserve(config.limits, &mut Heap)?;
+        let mut engine = Engine::new(storage, NoDevice, RandomState::new().hash_one(()));
+        let (rank, size) = member.map_or((0, 1), |member| (member.rank(), member.size()));
+        let connector = Connector::new(config.key.clone(), member.map(Member::rank))?;
+        let (link, epoll) = (
+            ShmLink::new(config.limits.peers)?,
+            epoll::create(epoll::CreateFlags::CLOEXEC),
+        );
+        let epoll = epoll.map_err(std::io::Error::from)?;
+        for descriptor in [link.as_fd(), connector.as_fd()] {
+            epoll::add(&epoll, descriptor, EventData::new_u64(0), EventFlags::IN)
+                .map_err(std::io::Error::from)?;
+        }
+        let shm = engine.add_link(AnyLink::Shm(link))?;
+        let queue = Heap
+            .reserve(LOOPBACK_BYTES)
+            .ok_or(Error::BadLimit(Limit::Links))?;
+        let loopback = engine.add_link(AnyLink::Loopback(Loopback::new(queue)))?;
+        let ranks =
+            (0..size).map(|other| engine.add_peer(if other == rank { loopback } else { shm }));
+        let mut endpoint = Self {
+            ranks: ranks.collect::<Result<_, _>>()?,
+            engine,
+            shm,
+            rank,
+            config,
+            connector,
+            registry: Registry::new(),
+            epoll,
+            now: Time(0),
+            polls: 0,
+            is_asleep: false,
+            manners: Manners::default(),
+        };
+        while endpoint.poll() {}
+        Ok(endpoint)
+    }
+
+    #[inline]
+    fn shm(&mut self) -> &mut ShmLink<Buffer> {
+        match self.engine.link_mut(self.shm) {
+            AnyLink::Shm(link) => link,
+            AnyLink::Loopback(_) => unreachable!("the id is that of the shared-memory link"),
+        }
+    }
+
+    /// This process's rank in its job.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// How many ranks the job has.
+    pub fn size(&self) -> u32 {
+        self.ranks.len() as u32
+    }
+
+    /// The peer that has `rank` in the job. Its [`slot`](Peer::slot) is that rank.
+    ///
+    /// # Panics
+    ///
+    /// If the job has no such rank.
+    #[inline]
+    pub fn peer(&self, rank: u32) -> Peer {
+        let peer = self.ranks.get(rank as usize).copied();
+        peer.unwrap_or_else(|| panic!("there is no rank {rank} in a job of {}", self.size()))
+    }
+
+    /// This process as a peer, for messages to itself.
+    pub fn me(&self) -> Peer {
+        self.peer(self.rank)
+    }
+
+    /// Every other process that is connected, or is being connected.
+    pub fn peers(&self) -> impl Iterator<Item = Peer> {
+        self.engine.peers().filter(|&peer| peer != self.me())
+    }
+
+    /// The oldest join or loss that a poll has found. Up to four for each peer slot are kept.
+    pub fn next_event(&mut self) -> Option<Event> {
+        let me = self.me();
+        std::iter::from_fn(|| self.engine.next_event())
+            .find(|&(Event::Joined(peer) | Event::Lost(peer, _))| peer != me)
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> Limits {
+        self.engine.limits()
+    }
+
+    /// Totals since the endpoint was made.
+    pub fn counters(&self) -> Counters {
+        self.engine.counters()
+    }
+
+    /// Every request that has not been collected, with what it waits for.
+    pub fn pending(&self) -> impl Iterator<Item = Pending> {
+        self.engine.pending()
+    }
+
+    /// How messages travel to and from a connected peer, and why not faster.
+    pub fn paths(&self, peer: Peer) -> Result<Paths, Error> {
+        self.engine.has_joined(peer)?;
+        match self.engine.link(self.shm) {
+            AnyLink::Shm(link) if peer != self.me() => {
+                let reach = link.reach(peer.slot()).ok_or(Error::NotConnected(peer))?;
+                Ok(Paths::new(peer, Some(reach)))
+            }
+            _ => Ok(Paths::new(peer, None)),
+        }
+    }
+
+    /// Lets pending sends finish, and waits up to [`Config::close_timeout`] until every peer has
+    /// confirmed them. Receives that have not matched are withdrawn. A peer confirms when it polls.
+    pub fn close(mut self) -> Result<(), CloseError> {
+        let deadline = Instant::now().checked_add(self.config.close_timeout);
+        self.close_in_place(deadline)
+    }
+
+    /// [`close`](Self::close) with a deadline of its own. The endpoint takes no new requests
+    /// afterwards, but the buffers of the old ones can still be collected.
+    pub fn close_in_place(&mut self, deadline: Option<Instant>) -> Result<(), CloseError> {
+        if self.wind_down(CloseState::Closed, deadline) {
+            return self
+                .engine
+                .undelivered()
+                .map(CloseError::Undelivered)
+                .map_or(Ok(()), Err);
+        }
+        let pending = self
+            .pending()
+            .filter(|it| it.waits_for != Wait::Collection)
+            .collect();
+        let peers: Vec<Peer> = self.engine.peers().collect();
+        for &peer in &peers {
+            let _ = self.disconnect(peer);
+        }
+        Err(CloseError::TimedOut { peers, pending })
+    }
+
+    fn wind_down(&mut self, goal: CloseState, deadline: Option<Instant>) -> bool {
+        self.stop_connecting();
+        self.engine.close();
+        self.run_until(deadline, |it, _| {
+            (it.engine.close_state() >= goal).then_some(())
+        })
+        .is_some()
+    }
+}
+
+/// Readable when there is something to [`poll`](Endpoint::poll) for, after
+/// [`prepare_sleep`](Endpoint::prepare_sleep).
+impl AsFd for Endpoint {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        // A panic is no orderly close, and peers that wait on any source must hear of it.
+        let is_orderly = !std::thread::panicking() && !self.shm().is_forked();
+        if is_orderly && self.engine.close_state() == CloseState::Open {
+            self.wind_down(CloseState::Flushed, Some(Instant::now() + DROP_TIMEOUT));
+        }
+    }
+}
+
+impl std::fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Endpoint(rank {} of {})", self.rank, self.size())
+    }
+}

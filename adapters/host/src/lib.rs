@@ -1,0 +1,44 @@
+//! Moves tensors between processes, with MPI-grade matching, in memory that is fixed at start-up.
+//!
+//! An [`Endpoint`] is one process's end of all its connections. Under `tensorway run -n 2` this
+//! program sends three numbers from rank 0 to rank 1; alone, it sends them to itself.
+//!
+//! ```
+#![doc = include_str!("../examples/first.rs")]
+//! ```
+//!
+//! | To | Use |
+//! |---|---|
+//! | Send and receive slices, blocking | [`Endpoint::send`], [`Endpoint::receive`] |
+//! | Hand a buffer over and go on | [`Endpoint::post_send`], [`Endpoint::post_receive`], [`Endpoint::wait`] |
+//! | Learn a tensor's name and shape first | [`Endpoint::claim`], [`Description`] |
+//! | Copy large messages only once | [`Mappable`] |
+//! | Move strided or paged data | [`Scattered`] |
+//! | Run in an event loop | [`Endpoint::prepare_sleep`], [`Endpoint::next_completion`] |
+
+#[allow(unsafe_code)]
+mod buffer;
+mod config;
+mod endpoint;
+mod error;
+mod platform;
+mod report;
+mod request;
+
+pub use buffer::{Buffer, LayoutError, Memory, Region, Scattered};
+pub use bytemuck::Pod;
+pub use bytes::Bytes;
+pub use config::{Config, Footprint};
+pub use endpoint::{Endpoint, Queued, Sleep};
+pub use error::{CloseError, SetupError};
+pub use report::{Availability, MemoryKind, Path, Paths, devices, links};
+pub use request::{Claim, Request};
+pub use tensorway_bootstrap::{Address, Job, Key, Member};
+pub use tensorway_core::layout::Layout;
+pub use tensorway_core::link::Method;
+pub use tensorway_core::{
+    Cause, Completion, Counters, DIMENSIONS_MAX, DType, Description, Envelope, Error, Event,
+    HEADER_BYTES_MAX, Kind, Limit, Limits, Outgoing, Pattern, Peer, Pending, Refused, RequestId,
+    Status, Violation, Wait,
+};
+pub use tensorway_shm::{Mappable, Plan, SMALL_BYTES_MAX};

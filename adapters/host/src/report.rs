@@ -1,0 +1,175 @@
+//! Which ways are open: on this machine, and to one peer.
+
+use std::fmt;
+
+use tensorway_shm::{Reach, SMALL_BYTES_MAX, ShmLink};
+
+use crate::{Buffer, Method, Peer};
+
+/// Whether a link or a device can be used here.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Availability {
+    /// The name that settings and commands know it by.
+    pub name: &'static str,
+    /// What it offers, or why it is unavailable.
+    pub state: Result<String, String>,
+}
+
+/// Tries each link of this build.
+pub fn links() -> Vec<Availability> {
+    let shm = ShmLink::<Buffer>::new(1).map_err(|error| error.to_string());
+    vec![
+        Availability {
+            name: "self",
+            state: Ok("messages to oneself".into()),
+        },
+        Availability {
+            name: "shm",
+            state: shm.map(|_| "processes of this user on this host".into()),
+        },
+    ]
+}
+
+/// Tries each device of this build.
+pub fn devices() -> Vec<Availability> {
+    let state = Ok(format!("large copies use {}", tensorway_shm::copy_kernel()));
+    vec![Availability {
+        name: "host",
+        state,
+    }]
+}
+
+/// Where a buffer's bytes are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// Ordinary memory, and any slice that a blocking call borrows.
+    Ordinary,
+    /// A posted [`Mappable`](crate::Mappable).
+    Mappable,
+}
+
+/// How large messages go from one kind of memory to another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The sender's memory.
+    pub from: MemoryKind,
+    /// The receiver's memory.
+    pub to: MemoryKind,
+    /// The method that is taken.
+    pub method: Method,
+    /// Why a faster one is not, unless this is the fastest.
+    pub why_not_faster: Option<&'static str>,
+}
+
+/// How messages travel between this process and one peer. Each request's
+/// [`Status::method`](crate::Status::method) says what it took.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Paths {
+    /// The peer.
+    pub peer: Peer,
+    /// The link that reaches it.
+    pub link: &'static str,
+    /// Messages up to this length travel with their envelopes.
+    pub small_bytes_max: u32,
+    /// The paths of longer ones.
+    pub large: Vec<Path>,
+    /// What the system has refused, and what that costs.
+    pub notes: Vec<String>,
+}
+
+impl Paths {
+    /// With no `reach`, the peer is this process.
+    pub(crate) fn new(peer: Peer, reach: Option<Reach>) -> Self {
+        use MemoryKind::{Mappable, Ordinary};
+        let shm = [
+            (
+                Ordinary,
+                Ordinary,
+                Method::Pipelined,
+                Some("neither buffer is mappable"),
+            ),
+            (
+                Ordinary,
+                Mappable,
+                Method::Write,
+                Some("the sender's buffer is not mappable"),
+            ),
+            (
+                Mappable,
+                Ordinary,
+                Method::Read,
+                Some("the receiver's buffer is not mappable"),
+            ),
+            (Mappable, Mappable, Method::Shared, None),
+        ];
+        let large = shm.map(|(from, to, method, why_not_faster)| match reach {
+            Some(_) => Path {
+                from,
+                to,
+                method,
+                why_not_faster,
+            },
+            None => Path {
+                from,
+                to,
+                method: Method::Chunks,
+                why_not_faster: Some("the peer is this process"),
+            },
+        });
+        let mut notes = Vec::new();
+        if let Some(Err(number)) = reach.map(|reach| reach.cross_process_read) {
+            notes.push(format!(
+                "its ordinary memory cannot be read from here, so large messages from there move only while it polls: {}",
+                std::io::Error::from_raw_os_error(number)
+            ));
+        }
+        if reach.is_some_and(|reach| !reach.has_membarrier) {
+            notes.push("membarrier is unavailable, so each send makes a fence".into());
+        }
+        let link = if reach.is_some() { "shm" } else { "self" };
+        Self {
+            peer,
+            link,
+            small_bytes_max: SMALL_BYTES_MAX,
+            large: large.into(),
+            notes,
+        }
+    }
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Ordinary => "ordinary",
+            Self::Mappable => "mappable",
+        })
+    }
+}
+
+impl fmt::Display for Paths {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} over {}: eager up to {} bytes",
+            self.peer, self.link, self.small_bytes_max
+        )?;
+        for Path {
+            from,
+            to,
+            method,
+            why_not_faster,
+        } in &self.large
+        {
+            write!(f, "\n  {from} to {to}: {method}")?;
+            if let Some(reason) = why_not_faster {
+                write!(f, " ({reason})")?;
+            }
+        }
+        self.notes
+            .iter()
+            .try_for_each(|note| write!(f, "\n  {note}"))
+    }
+}

@@ -1,0 +1,17 @@
+//! Everything that touches raw memory. The rest of the crate is safe code.
+
+mod arena;
+mod copy;
+mod mapping;
+mod plan;
+mod remote;
+mod view;
+
+pub(crate) use arena::Arenas;
+pub use arena::Mappable;
+pub(crate) use copy::Stores;
+pub use copy::copy_kernel;
+pub(crate) use mapping::{ForkGuard, Segment};
+pub use plan::Plan;
+pub(crate) use remote::{Place, Remote, RemoteArena, peer_process};
+pub use view::{Addressable, View};

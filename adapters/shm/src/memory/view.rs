@@ -1,0 +1,165 @@
+//! Where a host buffer's bytes are.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use tensorway_core::Buffer;
+use tensorway_core::layout::{Layout, Row};
+
+use super::copy::{Runs, Stores, copy, copy_runs};
+use super::plan::own_layout;
+use super::{Arenas, Place, Plan};
+
+/// The addresses of a message's bytes. It owns nothing.
+#[derive(Debug)]
+pub struct View {
+    base: *mut u8,
+    length: u64,
+    plan: Option<NonNull<u64>>,
+}
+
+// SAFETY: whoever makes a view vouches for its memory on whichever thread it is used.
+unsafe impl Send for View {}
+
+/// A buffer that the shared-memory link can move.
+pub trait Addressable: Buffer {
+    /// Where its bytes are.
+    fn view(&self) -> &View;
+
+    /// Where its bytes are, to write them. Called only on writable buffers.
+    fn view_mut(&mut self) -> &mut View;
+
+    /// Whether it is only borrowed, so that this side must be able to take it back at any time.
+    /// Peers never write such a buffer, and read it only in ways that can be revoked.
+    fn is_borrowed(&self) -> bool;
+}
+
+impl View {
+    /// `length` message bytes, from `base` or where `plan` puts them.
+    ///
+    /// # Safety
+    ///
+    /// While the view is in use, the plan lives, and the bytes are valid and not written by anything
+    /// else. If it is written to, they are writable and not read by anything else either. The plan
+    /// covers `length` bytes. They are all in mappable memory, or none are.
+    #[inline]
+    pub unsafe fn new(base: *mut u8, length: u64, plan: Option<&Plan>) -> Self {
+        Self {
+            base,
+            length,
+            plan: plan.map(|plan| plan.start),
+        }
+    }
+
+    /// The address that its offsets count from.
+    pub fn base(&self) -> *mut u8 {
+        self.base
+    }
+
+    /// How many message bytes it holds.
+    #[inline]
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// Copies bytes out.
+    ///
+    /// # Panics
+    ///
+    /// If they go past its length.
+    #[inline]
+    pub fn read(&self, position: u64, into: &mut [u8]) {
+        if self.plan.is_some() {
+            return self.read_with(position, into, Stores::Cached);
+        }
+        // SAFETY: the range is within the view, and `into` is exclusive.
+        unsafe {
+            copy(
+                into.as_mut_ptr(),
+                self.address(position, into.len()),
+                into.len(),
+            )
+        }
+    }
+
+    /// Copies bytes in.
+    ///
+    /// # Panics
+    ///
+    /// If they go past its length.
+    #[inline]
+    pub fn write(&mut self, position: u64, from: &[u8]) {
+        if self.plan.is_some() {
+            return self.write_with(position, from, Stores::Cached);
+        }
+        // SAFETY: the range is within the view, which nothing else reads.
+        unsafe {
+            copy(
+                self.address(position, from.len()),
+                from.as_ptr(),
+                from.len(),
+            )
+        }
+    }
+
+    #[inline]
+    fn address(&self, position: u64, bytes: usize) -> *mut u8 {
+        assert!(position <= self.length && bytes as u64 <= self.length - position);
+        self.base.wrapping_add(position as usize)
+    }
+
+    #[inline(never)]
+    pub(crate) fn read_with(&self, position: u64, into: &mut [u8], stores: Stores) {
+        let sources = self.runs(position..position + into.len() as u64);
+        // SAFETY: the runs are within the view, and `into` is exclusive.
+        unsafe {
+            copy_runs(
+                [(into.as_mut_ptr(), into.len())].into_iter(),
+                sources,
+                stores,
+            )
+        };
+    }
+
+    #[inline(never)]
+    pub(crate) fn write_with(&mut self, position: u64, from: &[u8], stores: Stores) {
+        let targets = self.runs(position..position + from.len() as u64);
+        // SAFETY: the runs are within the view, which nothing else reads; `from` is only read.
+        unsafe {
+            copy_runs(
+                targets,
+                [(from.as_ptr().cast_mut(), from.len())].into_iter(),
+                stores,
+            )
+        };
+    }
+
+    #[inline]
+    pub(super) fn runs(&self, range: Range<u64>) -> impl Iterator<Item = (*mut u8, usize)> {
+        assert!(range.start <= range.end && range.end <= self.length);
+        // SAFETY: the plan lives while the view is in use.
+        let layout = self
+            .plan
+            .map_or(Layout::Contiguous, |plan| unsafe { own_layout(plan) });
+        let locate = |row: Row| Some(self.base.wrapping_add(row.offset as usize));
+        Runs::new(layout.walk(range.start, range.end - range.start), locate)
+    }
+
+    /// Whether its bytes are in mappable memory.
+    pub fn is_mappable(&self) -> bool {
+        Arenas::get().is_ok_and(|arenas| self.is_in(arenas))
+    }
+
+    pub(crate) fn is_in(&self, arenas: &Arenas) -> bool {
+        let first = self.runs(0..self.length.min(1)).next();
+        first.is_some_and(|(start, bytes)| arenas.data.contains(start, bytes))
+    }
+
+    pub(crate) fn place(&self) -> Place {
+        let plan = self.plan.map_or(0, |plan| plan.addr().get() as u64);
+        Place {
+            base: self.base.expose_provenance() as u64,
+            plan,
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The map of the memory that two connected processes share.
+
+use std::sync::atomic::AtomicU64;
+
+use crate::sync::channel::{HALF_LANE_BYTES, Way};
+use crate::sync::claims::Claims;
+use crate::sync::ring::{HEADER_BYTES, Shape, Site};
+
+/// Words that different cores write are this far apart, since lines are fetched in pairs.
+const APART: usize = 128;
+/// A multiple of every page size in use.
+const PAGE: usize = 64 << 10;
+
+/// How many moves can be under way in each direction.
+pub(crate) const MOVES_MAX: usize = 32;
+/// The most payload in one frame of the bulk ring.
+pub(crate) const PIECE_BYTES_MAX: usize = 64 << 10;
+/// A piece's own header, which leaves its payload aligned to a cache line.
+pub(crate) const PIECE_HEADER_BYTES: usize = 64 - HEADER_BYTES;
+
+/// The ring of the engine's frames.
+pub(crate) struct Frames;
+
+impl Shape for Frames {
+    const BYTES: usize = 512 << 10;
+    const ALIGNMENT: usize = 8;
+    const FRAME_BYTES_MAX: usize = (16 << 10) + 64;
+    const RETURN_BYTES: usize = Self::BYTES / 8;
+}
+
+/// The ring that pipelined moves pass through.
+pub(crate) struct Bulk;
+
+impl Shape for Bulk {
+    const BYTES: usize = 2 << 20;
+    const ALIGNMENT: usize = 64;
+    const FRAME_BYTES_MAX: usize = PIECE_HEADER_BYTES + PIECE_BYTES_MAX;
+    const RETURN_BYTES: usize = Self::BYTES / 8;
+}
+
+const CONTROL_BYTES: usize = (3 + MOVES_MAX) * APART;
+const FRAMES_BYTES: usize = Frames::FOOTPRINT.next_multiple_of(PAGE);
+const RINGS_BYTES: usize = FRAMES_BYTES + Bulk::FOOTPRINT.next_multiple_of(PAGE);
+
+/// The shared memory of one connection, which both its processes map. Pages are backed as they are
+/// first used.
+pub const PAIR_BYTES: usize = PAGE + 2 * RINGS_BYTES;
+
+/// What one process sends through: 0 for the one that made the memory, 1 for the other.
+#[derive(Clone, Copy)]
+pub(crate) struct Side(pub usize);
+
+/// The words by which a side tells the other about itself. They seldom change.
+#[derive(Clone, Copy)]
+pub(crate) enum Flag {
+    /// It polls the connection, and needs no bell.
+    Watching,
+    /// It has closed the connection, and touches none of the peer's buffers.
+    Closed,
+    /// How many times it has revoked an offer.
+    Revocations,
+}
+
+impl Side {
+    #[inline]
+    pub fn other(self) -> Self {
+        Self(1 - self.0)
+    }
+
+    #[inline]
+    fn control(self) -> usize {
+        APART + self.0 * CONTROL_BYTES
+    }
+
+    #[inline]
+    pub fn flag(self, words: &[AtomicU64], flag: Flag) -> &AtomicU64 {
+        &words[self.control() / 8 + flag as usize]
+    }
+
+    pub fn frames(self) -> Way {
+        let ring = Site {
+            ring: PAGE + self.0 * RINGS_BYTES,
+            returned: self.control() + APART,
+        };
+        Way {
+            lane: self.0 * HALF_LANE_BYTES,
+            ring,
+        }
+    }
+
+    pub fn bulk(self) -> Site {
+        Site {
+            ring: self.frames().ring.ring + FRAMES_BYTES,
+            returned: self.control() + 2 * APART,
+        }
+    }
+
+    /// The words of a move that this side sends.
+    pub fn claims(self, words: &[AtomicU64], seat: Seat) -> Claims<'_, AtomicU64> {
+        let first = (self.control() + (3 + seat.index) * APART) / 8;
+        Claims {
+            ends: &words[first],
+            written: &words[first + 1],
+            generation: seat.generation,
+        }
+    }
+}
+
+/// Names a move between the two sides: one of [`MOVES_MAX`] places, and one use of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seat {
+    pub index: usize,
+    pub generation: u32,
+}
+
+impl Seat {
+    pub fn to_bits(self) -> u64 {
+        u64::from(self.generation) << 32 | self.index as u64
+    }
+
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        let index = bits as u32 as usize;
+        (index < MOVES_MAX).then_some(Self {
+            index,
+            generation: (bits >> 32) as u32,
+        })
+    }
+}

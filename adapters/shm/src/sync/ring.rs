@@ -1,0 +1,139 @@
+//! A ring of frames with one writer and one reader.
+//!
+//! Each frame starts with a header word, which the reader polls, so a small frame arrives in the
+//! one cache line that announces it. The writer clears the word after a frame before it publishes
+//! the frame, so bytes from an earlier lap are never taken for a header. A frame that starts near
+//! the end runs on into slack after the ring, and is never split.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::{Garbled, Span, Word};
+
+pub(crate) const HEADER_BYTES: usize = 8;
+
+/// The sizes of one kind of ring.
+pub(crate) trait Shape {
+    /// A power of two.
+    const BYTES: usize;
+    /// Headers start at multiples of this.
+    const ALIGNMENT: usize;
+    const FRAME_BYTES_MAX: usize;
+    /// The reader gives room back when it has this much.
+    const RETURN_BYTES: usize;
+    /// The ring and its slack.
+    const FOOTPRINT: usize = Self::BYTES + HEADER_BYTES + Self::FRAME_BYTES_MAX;
+
+    #[inline]
+    fn stride(length: usize) -> u64 {
+        const {
+            let stride_max = HEADER_BYTES + Self::FRAME_BYTES_MAX + Self::ALIGNMENT;
+            assert!(
+                Self::RETURN_BYTES + stride_max <= Self::BYTES,
+                "the writer could starve"
+            );
+        }
+        (HEADER_BYTES + length).next_multiple_of(Self::ALIGNMENT) as u64
+    }
+}
+
+/// Where a ring and its reader's position are, in bytes from the start of the shared words.
+#[derive(Clone, Copy)]
+pub(crate) struct Site {
+    pub ring: usize,
+    pub returned: usize,
+}
+
+impl Site {
+    #[inline]
+    fn offset<S: Shape>(self, position: u64) -> usize {
+        self.ring + position as usize % S::BYTES
+    }
+}
+
+pub(crate) struct Writer<S> {
+    site: Site,
+    pub position: u64,
+    /// The reader's position when it was last looked at.
+    returned: u64,
+    shape: std::marker::PhantomData<S>,
+}
+
+impl<S: Shape> Writer<S> {
+    pub fn new(site: Site) -> Self {
+        Self {
+            site,
+            position: 0,
+            returned: 0,
+            shape: std::marker::PhantomData,
+        }
+    }
+
+    /// Where the next frame goes, if there is room for it.
+    #[inline]
+    pub fn reserve(&mut self, words: &[impl Word], length: usize) -> Option<Span> {
+        let end = self.position + S::stride(length) + HEADER_BYTES as u64;
+        if end.wrapping_sub(self.returned) > S::BYTES as u64 {
+            self.returned = words[self.site.returned / 8].load(Acquire);
+            if end.wrapping_sub(self.returned) > S::BYTES as u64 {
+                return None;
+            }
+        }
+        let offset = self.site.offset::<S>(self.position) + HEADER_BYTES;
+        (length <= S::FRAME_BYTES_MAX).then_some(Span { offset, length })
+    }
+
+    /// Publishes the reserved frame, with 32 bits of the caller's in its header.
+    #[inline]
+    pub fn publish(&mut self, words: &[impl Word], length: usize, mark: u32) {
+        let header = self.site.offset::<S>(self.position);
+        self.position += S::stride(length);
+        words[self.site.offset::<S>(self.position) / 8].store(0, Relaxed);
+        words[header / 8].store(length as u64 | u64::from(mark) << 32, Release);
+    }
+}
+
+pub(crate) struct Reader<S> {
+    site: Site,
+    pub position: u64,
+    returned: u64,
+    shape: std::marker::PhantomData<S>,
+}
+
+impl<S: Shape> Reader<S> {
+    pub fn new(site: Site) -> Self {
+        Self {
+            site,
+            position: 0,
+            returned: 0,
+            shape: std::marker::PhantomData,
+        }
+    }
+
+    /// The next frame and its mark.
+    #[inline]
+    pub fn peek(&self, words: &[impl Word]) -> Result<Option<(Span, u32)>, Garbled> {
+        let offset = self.site.offset::<S>(self.position);
+        let header = words[offset / 8].load(Acquire);
+        let span = Span {
+            offset: offset + HEADER_BYTES,
+            length: header as u32 as usize,
+        };
+        match span.length {
+            0 => Ok(None),
+            length if length <= S::FRAME_BYTES_MAX => Ok(Some((span, (header >> 32) as u32))),
+            _ => Err(Garbled),
+        }
+    }
+
+    /// Passes a frame, and says whether room went back to the writer.
+    #[inline]
+    pub fn consume(&mut self, words: &[impl Word], length: usize) -> bool {
+        self.position += S::stride(length);
+        let is_due = self.position - self.returned >= S::RETURN_BYTES as u64;
+        if is_due {
+            self.returned = self.position;
+            words[self.site.returned / 8].store(self.position, Release);
+        }
+        is_due
+    }
+}
