@@ -7,6 +7,13 @@ use tensorway_simulator::{Memory, Model, Traits};
 
 use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, ONE_FRAME, Scene};
 
+/// Only the engine's own budget ends a poll's turn at this link.
+const ENDLESS: Model = Model {
+    frames_max: usize::MAX,
+    bytes_max: usize::MAX,
+    ..Model::FRAMES
+};
+
 #[test]
 fn a_sender_that_outruns_its_receiver_is_held_back_and_loses_nothing() {
     let (mut scene, a, b) = Scene::pair(LIMITS, Model::FRAMES);
@@ -78,7 +85,7 @@ fn any_order_of_receives_finishes_with_the_smallest_capacities() {
 fn draining_held_messages_in_reverse_takes_a_few_frames_each() {
     for count in [100, 5000] {
         for batch in [1, count as usize] {
-            let frames = drain_in_reverse(4, Model::FRAMES, count, batch);
+            let frames = drain_in_reverse(4, ENDLESS, count, batch);
             assert!(
                 frames <= 8 * u64::from(count),
                 "{frames} frames for {count} messages"
@@ -152,4 +159,16 @@ fn a_stalled_peer_takes_no_credit_or_staging_from_the_others() {
         );
         assert_eq!(scene.waits_for(small) == Wait::Collection, limits == LIMITS);
     }
+}
+
+#[test]
+fn one_poll_does_a_bounded_part_of_a_long_transfer() {
+    let (mut scene, a, b) = Scene::pair(LIMITS, ENDLESS);
+    let length = 4 << 20;
+    let send = scene.send(a, 0, length);
+    let receive = scene.receive_into(b, b.peer, Memory::blank(length, Traits::HOST));
+    scene.cluster.settle_without(&[a.node]);
+    scene.cluster.poll(a.node);
+    assert_eq!(scene.waits_for(send), Wait::Transfer);
+    assert_eq!(scene.length(receive), length);
 }
