@@ -1,10 +1,12 @@
 //! The `tensorway` command.
 
+mod info;
 mod launch;
+mod output;
+mod perf;
 mod run;
+mod units;
 
-use std::fmt::Display;
-use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -15,20 +17,20 @@ use clap::Parser;
 enum Command {
     /// Start the ranks of a job on this host
     Run(run::Options),
+    /// Measure latency, message rate and bandwidth between two processes
+    Perf(perf::Options),
+    /// List the links, the devices, the limits and the memory that they take
+    Info(info::Options),
 }
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
         Command::Run(options) => run::run(options),
+        Command::Perf(options) => perf::perf(&options),
+        Command::Info(options) => info::info(&options).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
-        complain(format_args!("{error:#}"));
+        output::complain(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
-}
-
-/// Writes a line to standard error in one piece, so that it does not mix with the ranks' output.
-fn complain(message: impl Display) {
-    // Ranks must still be ended when nobody reads this any more.
-    let _ = io::stderr().write_all(format!("tensorway: {message}\n").as_bytes());
 }

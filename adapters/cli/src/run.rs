@@ -8,6 +8,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use crate::launch::{self, Bind, Plan};
+use crate::units::parse_seconds;
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -54,12 +55,5 @@ fn parse_ranks(text: &str) -> Result<u32, &'static str> {
         Ok(0) => Err("a job needs at least one rank"),
         Ok(ranks) => Ok(ranks),
         Err(_) => Err("give a whole number, such as 2"),
-    }
-}
-
-fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
-    match text.trim().parse() {
-        Ok(seconds @ 0.0..=86_400.0) => Ok(Duration::from_secs_f64(seconds)),
-        _ => Err("give a number of seconds from 0 to 86400, such as 0.5"),
     }
 }

@@ -21,7 +21,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
 
-use crate::complain;
+use crate::output::complain;
 use signals::{Notice, Signals};
 
 /// What to launch, and how.

@@ -11,11 +11,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, WaitOptions, WaitStatus, kill_process, setsid, wait, waitpid};
 use rustix::thread::{CpuSet, sched_getaffinity};
-use tensorway_bootstrap::Job;
+use tensorway::Job;
 
 use super::signals::{Notice, Request, Signals};
 use super::{Bind, Plan, descendants, describe, exit_status, system};
-use crate::complain;
+use crate::output::complain;
 
 /// The statuses that shells give for a program that is missing, and for one that cannot run.
 const NOT_FOUND: u8 = 127;
