@@ -14,6 +14,9 @@
 //! | Learn a tensor's name and shape first | [`Endpoint::claim`], [`Description`] |
 //! | Copy large messages only once | [`Mappable`] |
 //! | Move strided or paged data | [`Scattered`] |
+//! | Lease pages of a KV cache | [`Pool`] |
+//! | Share among threads, or await | [`Handle`] |
+//! | Let peers come and go | [`Endpoint::listen`], [`Endpoint::connect`], [`Event`] |
 //! | Run in an event loop | [`Endpoint::prepare_sleep`], [`Endpoint::next_completion`] |
 
 #[allow(unsafe_code)]
@@ -21,16 +24,18 @@ mod buffer;
 mod config;
 mod endpoint;
 mod error;
+mod handle;
 mod platform;
 mod report;
 mod request;
 
-pub use buffer::{Buffer, LayoutError, Memory, Region, Scattered};
+pub use buffer::{Buffer, LayoutError, Lease, LeaseError, Memory, Pool, Region, Scattered};
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
 pub use config::{Config, Footprint};
 pub use endpoint::{Endpoint, Queued, Sleep};
 pub use error::{CloseError, SetupError};
+pub use handle::{Guard, Handle, Transfer};
 pub use report::{Availability, MemoryKind, Path, Paths, devices, links};
 pub use request::{Claim, Request};
 pub use tensorway_bootstrap::{Address, Job, Key, Member};

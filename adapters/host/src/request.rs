@@ -86,19 +86,26 @@ impl Ticket {
         self.endpoint = 0;
     }
 
+    #[inline]
+    pub fn is_spent(&self) -> bool {
+        self.endpoint == 0
+    }
+
+    /// Leaves the request to its endpoint.
     #[cold]
-    fn give_up(&self) {
+    pub fn give_up(&mut self) {
         if let Some((_, ids)) = dropped().iter_mut().find(|it| it.0 == self.endpoint) {
             ids.push(self.id);
             DROPS.fetch_add(1, Release);
         }
+        self.spend();
     }
 }
 
 impl Drop for Ticket {
     #[inline]
     fn drop(&mut self) {
-        if self.endpoint != 0 {
+        if !self.is_spent() {
             self.give_up();
         }
     }

@@ -37,15 +37,8 @@ impl<P: Platform> Engine<P> {
     #[inline]
     pub fn watch(&mut self, id: RequestId, token: u64) -> Result<(), Error> {
         let index = self.state.owned(id)?;
-        let request = &mut self.state.requests[index];
-        let is_due = request.phase == Phase::Finished && !request.has(Flags::WATCHED);
-        request.flags.insert(Flags::WATCHED);
-        request.token = token;
-        if is_due {
-            self.state
-                .finished
-                .push(self.state.requests.records_mut(), index);
-        }
+        self.state.requests[index].token = token;
+        self.state.watch(index, Flags::WATCHED);
         Ok(())
     }
 
@@ -53,9 +46,31 @@ impl<P: Platform> Engine<P> {
     /// be collected.
     #[inline]
     pub fn next_finished(&mut self) -> Option<(RequestId, u64)> {
-        let index = self.state.finished.first()?;
+        let index = self.state.finished[0].first()?;
         self.state.unwatch(index);
         Some((self.state.id(index), self.state.requests[index].token))
+    }
+
+    /// Whether [`next_finished`](Self::next_finished) has one.
+    #[inline]
+    pub fn has_finished(&self) -> bool {
+        !self.state.finished[0].is_empty()
+    }
+
+    /// Like [`watch`](Self::watch), and instead of it, for a second queue. A layer that wakes tasks
+    /// uses this one, and leaves the first to its callers.
+    pub fn signal(&mut self, id: RequestId) -> Result<(), Error> {
+        let index = self.state.owned(id)?;
+        self.state.watch(index, Flags::WATCHED | Flags::SIGNALS);
+        Ok(())
+    }
+
+    /// Like [`next_finished`](Self::next_finished), for the requests given to `signal`.
+    #[inline]
+    pub fn next_signalled(&mut self) -> Option<RequestId> {
+        let index = self.state.finished[1].first()?;
+        self.state.unwatch(index);
+        Some(self.state.id(index))
     }
 
     /// Lets a send or a receive run on, and drops its buffer when it ends. A probe or a claim is
@@ -78,12 +93,27 @@ impl<P: Platform> Engine<P> {
 
 impl<P: Platform> State<P> {
     #[inline]
+    fn watch(&mut self, index: u32, flags: Flags) {
+        if self.requests[index].flags & (Flags::WATCHED | Flags::SIGNALS) == flags {
+            return;
+        }
+        self.unwatch(index);
+        let request = &mut self.requests[index];
+        request.flags.insert(flags);
+        if request.phase == Phase::Finished {
+            let list = request.finished_list();
+            self.finished[list].push(self.requests.records_mut(), index);
+        }
+    }
+
+    #[inline]
     pub(super) fn unwatch(&mut self, index: u32) {
         let request = &mut self.requests[index];
         if request.has(Flags::WATCHED) {
-            request.flags.remove(Flags::WATCHED);
+            let list = request.finished_list();
+            request.flags.remove(Flags::WATCHED | Flags::SIGNALS);
             if request.phase == Phase::Finished {
-                self.finished.remove(self.requests.records_mut(), index);
+                self.finished[list].remove(self.requests.records_mut(), index);
             }
         }
     }

@@ -24,38 +24,39 @@ pub enum CloseState {
 /// A ring that drops its oldest event when it is full.
 pub(super) struct Events<P: Platform> {
     table: P::Table<Event>,
-    first: usize,
-    count: usize,
+    reported: u64,
+    collected: u64,
 }
 
 impl<P: Platform> Events<P> {
     pub fn new(table: P::Table<Event>) -> Self {
         Self {
             table,
-            first: 0,
-            count: 0,
+            reported: 0,
+            collected: 0,
         }
     }
 
-    /// Says whether an event was dropped to make room.
+    /// Says whether an uncollected event was dropped to make room.
     fn push(&mut self, event: Event) -> bool {
-        let is_full = self.count == self.table.capacity();
-        if is_full {
-            self.pop();
-        }
+        let capacity = self.table.capacity() as u64;
         if let Err(event) = self.table.push(event) {
-            let at = (self.first + self.count) % self.table.capacity();
-            self.table.items_mut()[at] = event;
+            self.table.items_mut()[(self.reported % capacity) as usize] = event;
         }
-        self.count += 1;
-        is_full
+        self.reported += 1;
+        let is_overrun = self.reported - self.collected > capacity;
+        self.collected += u64::from(is_overrun);
+        is_overrun
+    }
+
+    fn get(&self, serial: u64) -> Option<Event> {
+        let capacity = self.table.capacity() as u64;
+        let is_kept = serial < self.reported && self.reported - serial <= capacity;
+        is_kept.then(|| self.table.items()[(serial % capacity) as usize])
     }
 
     fn pop(&mut self) -> Option<Event> {
-        self.count = self.count.checked_sub(1)?;
-        let event = self.table.items()[self.first];
-        self.first = (self.first + 1) % self.table.capacity();
-        Some(event)
+        self.get(self.collected).inspect(|_| self.collected += 1)
     }
 }
 
@@ -139,6 +140,22 @@ impl<P: Platform> Engine<P> {
             self.excuse(peer);
         }
         Some(event)
+    }
+
+    /// How many events there have ever been.
+    #[inline]
+    pub fn events_reported(&self) -> u64 {
+        self.state.events.reported
+    }
+
+    /// A recent event by its number, collected or not, for a layer that only observes.
+    pub fn event(&self, serial: u64) -> Option<Event> {
+        self.state.events.get(serial)
+    }
+
+    /// Whether [`take_untold_death`](Self::take_untold_death) has one.
+    pub fn has_untold_death(&self) -> bool {
+        self.state.untold_deaths > 0
     }
 
     /// A peer's death that neither this call nor [`next_event`](Self::next_event) has reported.

@@ -59,8 +59,8 @@ struct State<P: Platform> {
     active: List,
     events: Events<P>,
     requests: Slab<P, Request<P::Buffer>>,
-    /// Watched requests that have finished, in that order.
-    finished: List<{ request::LINE }>,
+    /// Watched requests that have finished, in that order: those with tokens, and those that signal.
+    finished: [List<{ request::LINE }>; 2],
     descriptions: Slab<P, Described>,
     messages: Slab<P, Message>,
     blocks: Blocks<P>,
@@ -85,7 +85,7 @@ impl<P: Platform> Engine<P> {
             active: List::default(),
             events: Events::new(storage.events),
             requests: Slab::new(storage.requests, limits.requests),
-            finished: List::default(),
+            finished: Default::default(),
             descriptions: Slab::new(storage.descriptions, limits.descriptions),
             messages: Slab::new(storage.messages, limits.messages() as u32),
             blocks: Blocks(Slab::new(storage.blocks, limits.blocks() as u32)),

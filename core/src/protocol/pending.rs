@@ -6,7 +6,7 @@ use super::peer::{Courtesies, Life};
 use super::request::{Flags, Kind, Phase};
 use super::{Engine, State};
 use crate::link::Link;
-use crate::{Error, Pattern, Platform, RequestId};
+use crate::{Error, Pattern, Platform, RequestId, Table};
 
 /// Totals since the engine was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,6 +110,16 @@ impl<P: Platform> Engine<P> {
         Ok(self
             .link(self.state.peers[request.slot()].link)
             .moved(request.slot(), id))
+    }
+
+    /// Whether any send or matched receive is unfinished.
+    pub fn is_transferring(&self) -> bool {
+        self.state
+            .peers
+            .0
+            .items()
+            .iter()
+            .any(|peer| peer.sending + peer.receiving > 0)
     }
 
     /// Whether any posted receive, probe or claim takes any source.

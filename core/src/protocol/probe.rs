@@ -176,6 +176,12 @@ impl<P: Platform> Engine<P> {
         Ok(None)
     }
 
+    /// Whether a peer holds sends for lack of credit, of which `from` might take one.
+    pub fn may_be_held(&self, from: Pattern) -> bool {
+        let key = Key::pattern(from.context, from.source.map(|peer| peer.slot), from.tag);
+        self.state.holders(key).next().is_some()
+    }
+
     fn send_scout(&mut self) -> Result<(), Error> {
         let state = &mut self.state;
         state.recall_scout();

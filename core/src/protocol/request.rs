@@ -75,6 +75,8 @@ bitflags::bitflags! {
         const COUNTED = 1 << 11;
         /// A peer's question cursor may rest on it.
         const PINNED = 1 << 12;
+        /// It is watched for a waker, and not for the completion queue.
+        const SIGNALS = 1 << 13;
         /// It is the engine's own probe, which no caller's handle may name.
         const SCOUT = 1 << 13;
     }
@@ -161,6 +163,12 @@ impl<B> Request<B> {
     #[inline]
     pub(super) fn has(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)
+    }
+
+    /// Which of the engine's finished lists it joins, if it is watched.
+    #[inline]
+    pub(super) fn finished_list(&self) -> usize {
+        self.has(Flags::SIGNALS).into()
     }
 
     /// Its peer's slot, once it is matched.
@@ -379,7 +387,8 @@ impl<P: Platform> State<P> {
         if request.has(Flags::DETACHED) {
             self.free(index);
         } else if request.has(Flags::WATCHED) {
-            self.finished.push(self.requests.records_mut(), index);
+            let list = request.finished_list();
+            self.finished[list].push(self.requests.records_mut(), index);
         }
     }
 

@@ -4,9 +4,11 @@
 mod borrowed;
 mod erased;
 mod memory;
+mod pool;
 mod scattered;
 
 pub(crate) use borrowed::{lend, lend_mut};
 pub use erased::Buffer;
 pub use memory::{Memory, Region};
+pub use pool::{Lease, LeaseError, Pool};
 pub use scattered::{LayoutError, Scattered};

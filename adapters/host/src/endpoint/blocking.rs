@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
+use super::trace::trace_failure;
 use crate::buffer::{lend, lend_mut};
 use crate::{
     Buffer, Claim, Completion, Envelope, Error, Outgoing, Pattern, Pod, Refused, RequestId, Status,
@@ -102,7 +103,9 @@ impl Endpoint {
                 .expect("it has finished"),
             Err(reason) => self.withdraw(id, reason),
         };
-        let result = completion.result();
+        let result = completion
+            .result()
+            .inspect_err(|error| trace_failure(id, error));
         (completion.buffer, result)
     }
 

@@ -97,7 +97,7 @@ impl Endpoint {
     }
 
     /// Drops a peer that the caller has never seen.
-    fn forget(&mut self, peer: Peer) {
+    pub(crate) fn forget(&mut self, peer: Peer) {
         let _ = self.disconnect(peer);
         self.engine.excuse(peer);
     }
@@ -116,10 +116,9 @@ impl Endpoint {
     }
 
     /// Whether a peer has joined, or why it never will; nothing while that is open.
-    fn joined(&mut self, peer: Peer) -> Option<Result<(), SetupError>> {
+    pub(crate) fn joined(&mut self, peer: Peer) -> Option<Result<(), SetupError>> {
         // Handshakes take several turns, and should not each wait for the clock to move.
-        self.make_connections();
-        self.shm().wake(true);
+        self.poll_after_signal();
         match self.engine.has_joined(peer) {
             Ok(has_joined) => has_joined.then_some(Ok(())),
             Err(error) => Some(match self.connector.failure.take_if(|it| it.0 == peer) {

@@ -3,6 +3,7 @@
 mod blocking;
 mod connect;
 mod posting;
+mod trace;
 mod wait;
 
 use std::hash::{BuildHasher, RandomState};
@@ -25,6 +26,7 @@ use connect::Connector;
 pub use posting::Queued;
 use wait::Manners;
 pub use wait::Sleep;
+pub(crate) use wait::sleep_on;
 
 /// How long dropping an endpoint waits for its sends.
 const DROP_TIMEOUT: Duration = Duration::from_secs(1);
@@ -40,7 +42,7 @@ pub struct Endpoint {
     /// The job's peers by rank. Outside a job there is only this process.
     ranks: Vec<Peer>,
     rank: u32,
-    config: Config,
+    pub(crate) config: Config,
     connector: Connector,
     pub(crate) registry: Registry,
     /// Readable when the link or the connector is.
@@ -48,7 +50,10 @@ pub struct Endpoint {
     now: Time,
     /// Polls since the clock was read.
     polls: u32,
-    is_asleep: bool,
+    /// Whether it is prepared for sleep.
+    pub(crate) is_asleep: bool,
+    /// How many of the engine's events have been traced.
+    events_traced: u64,
     manners: Manners,
 }
 
@@ -115,6 +120,7 @@ impl Endpoint {
             now: Time(0),
             polls: 0,
             is_asleep: false,
+            events_traced: 0,
             manners: Manners::default(),
         };
         while endpoint.poll() {}
@@ -243,6 +249,7 @@ impl AsFd for Endpoint {
 impl Drop for Endpoint {
     fn drop(&mut self) {
         // A panic is no orderly close, and peers that wait on any source must hear of it.
+        self.trace_events();
         let is_orderly = !std::thread::panicking() && !self.shm().is_forked();
         if is_orderly && self.engine.close_state() == CloseState::Open {
             self.wind_down(CloseState::Flushed, Some(Instant::now() + DROP_TIMEOUT));

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Endpoint;
+use super::trace::trace_failure;
 use crate::{
     Buffer, Claim, Completion, Error, Memory, Outgoing, Pattern, Pod, Refused, Request, RequestId,
     Wait,
@@ -109,6 +110,9 @@ impl Endpoint {
                  error,
              }| {
                 request.ticket.spend();
+                if let Some(error) = &error {
+                    trace_failure(request.id(), error);
+                }
                 Completion {
                     buffer: buffer.restore(),
                     status,
@@ -223,10 +227,14 @@ impl Endpoint {
             self.adopt_dropped();
         }
         let (id, token) = self.engine.next_finished()?;
+        let completion = self.engine.take(id).ok()??;
+        if let Some(error) = &completion.error {
+            trace_failure(id, error);
+        }
         Some(Queued {
             id,
             token,
-            completion: self.engine.take(id).ok()??,
+            completion,
         })
     }
 

@@ -78,11 +78,26 @@ impl Endpoint {
 
     /// The part of a poll that a message's latency depends on.
     #[inline]
-    fn step(&mut self) -> bool {
+    pub(crate) fn step(&mut self) -> bool {
         if self.registry.may_have_dropped() {
             self.adopt_dropped();
         }
-        self.engine.poll(self.now) == Progress::Busy
+        let is_busy = self.engine.poll(self.now) == Progress::Busy;
+        if self.engine.events_reported() != self.events_traced {
+            self.trace_events();
+        }
+        is_busy
+    }
+
+    /// A poll that asks the kernel for news, whatever the time.
+    pub(crate) fn poll_after_signal(&mut self) {
+        self.is_asleep = true;
+        self.poll();
+    }
+
+    /// Whether a preparation for sleep still holds after other calls.
+    pub(crate) fn can_sleep_on(&mut self) -> bool {
+        self.is_asleep && !self.step()
     }
 
     /// Reads the clock, ends a sleep, and makes connections.
