@@ -78,7 +78,7 @@ bitflags::bitflags! {
         /// It is watched for a waker, and not for the completion queue.
         const SIGNALS = 1 << 13;
         /// It is the engine's own probe, which no caller's handle may name.
-        const SCOUT = 1 << 13;
+        const SCOUT = 1 << 14;
     }
 }
 
