@@ -57,7 +57,7 @@ struct Options {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Kind {
-    /// Tensorway's allocator: the two processes share a single copy
+    /// Tensorway's allocator: the bytes are copied once, by both processes
     Mappable,
     /// Plain vectors: the bytes pass through a ring
     Ordinary,

@@ -79,7 +79,7 @@ impl Report {
     /// Notes that a sync took `time`, and has been verified.
     pub fn sync(&mut self, time: Duration) -> io::Result<()> {
         let buffers = match self.times[..] {
-            [] => "into new buffers, allocation and page faults included",
+            [] => "into new buffers, with their page faults",
             _ => "into the same buffers",
         };
         self.times.push(time);
