@@ -266,6 +266,9 @@ impl<M: Memory> Scattered<M> {
     }
 }
 
+// SAFETY: a shared reference reaches the allocations, and never goes through the region.
+unsafe impl<M: Sync> Sync for Scattered<M> {}
+
 // SAFETY: see `plan`.
 unsafe impl<M: Memory> Memory for Scattered<M> {
     #[inline]
