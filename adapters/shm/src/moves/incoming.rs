@@ -176,7 +176,7 @@ impl<B: Addressable> Moves<B> {
             // A sender that has closed may have reused its buffer during the copy.
             fence(Acquire);
             if shared.has_peer_closed() {
-                it.abort(shared);
+                it.source = None;
             } else {
                 it.back = claimed.start;
             }
