@@ -350,9 +350,14 @@ impl<B: Addressable> ShmLink<B> {
             connection.stage = Stage::Deserted(Cause::HungUp);
         }
         let advanced = match connection.stage {
-            Stage::Open | Stage::Deserted(_) => connection
-                .moves
-                .advance(&mut connection.shared, &mut self.events),
+            Stage::Open | Stage::Deserted(_) => {
+                if connection.stage != Stage::Open {
+                    connection.moves.stop_claiming();
+                }
+                connection
+                    .moves
+                    .advance(&mut connection.shared, &mut self.events)
+            }
             Stage::Broken(cause) => Err(cause),
             Stage::Draining => {
                 self.drain(slot);

@@ -25,7 +25,7 @@ pub(super) struct Incoming<B> {
     pub part: Move<B>,
     pub seat: Seat,
     /// The sender's buffer and its count of revocations, while this side can reach it.
-    source: Option<(Place, u64)>,
+    pub source: Option<(Place, u64)>,
     /// This side has the units from here on, and the sender is to deliver the rest.
     back: u32,
     /// The bytes that have come through the ring.

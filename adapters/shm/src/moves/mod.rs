@@ -85,6 +85,13 @@ impl<B: Addressable> Moves<B> {
         Ok(is_busy)
     }
 
+    /// Leaves only what a peer that has gone had already done. Its memory is still mapped, but
+    /// copying on would put off the report of its loss for as long as the longest move takes.
+    pub fn stop_claiming(&mut self) {
+        self.incoming.iter_mut().for_each(|it| it.source = None);
+        self.outgoing.iter_mut().for_each(|it| it.can_claim = false);
+    }
+
     /// Reports the moves that are over. With `is_peer_gone`, no write can be under way.
     pub fn reap(&mut self, shared: &Shared, events: &mut Events<B>, is_peer_gone: bool) {
         self.reap_outgoing(shared, events);

@@ -21,7 +21,7 @@ pub(super) struct Outgoing<B> {
     /// How many units this side has claimed and delivered.
     front: u32,
     /// Whether any may be left to claim.
-    can_claim: bool,
+    pub can_claim: bool,
 }
 
 impl<B: Addressable> Moves<B> {
