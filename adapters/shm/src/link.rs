@@ -29,6 +29,8 @@ const TICK_NS: u64 = 2_000_000;
 /// A peer is watched after this many frames. One that sends less between sleeps rings each time,
 /// which is cheaper than the barrier that ends a watch.
 const WATCH_AFTER: u32 = 4;
+/// Far longer than a processor keeps a store to itself.
+const STORES_SETTLE: std::time::Duration = std::time::Duration::from_millis(10);
 const ALARM: u64 = u64::MAX;
 
 enum Port<B> {
@@ -52,6 +54,7 @@ pub struct ShmLink<B: Addressable> {
     guard: ForkGuard,
     epoll: OwnedFd,
     next_tick: Time,
+    watch_after: u32,
 }
 
 impl<B: Addressable> ShmLink<B> {
@@ -77,6 +80,7 @@ impl<B: Addressable> ShmLink<B> {
             guard: ForkGuard::new()?,
             epoll,
             next_tick: Time(0),
+            watch_after: WATCH_AFTER,
         })
     }
 
@@ -197,8 +201,11 @@ impl<B: Addressable> ShmLink<B> {
         }
         if needs_barrier {
             fence(SeqCst);
-            if self.me.has_membarrier {
-                membarrier(MembarrierCommand::GlobalExpedited).expect("it worked at registration");
+            if self.me.has_membarrier && membarrier(MembarrierCommand::GlobalExpedited).is_err() {
+                // A sandbox that was entered since. Peers make no fence, so from now on they always
+                // ring, and time has to stand in for this last barrier.
+                self.watch_after = u32::MAX;
+                std::thread::sleep(STORES_SETTLE);
             }
         }
     }
@@ -412,7 +419,7 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
             let Port::Connected(connection) = &mut self.ports[slot as usize] else {
                 continue;
             };
-            if !connection.is_watched && connection.activity >= WATCH_AFTER {
+            if !connection.is_watched && connection.activity >= self.watch_after {
                 connection.set_watched(true);
                 is_busy = true;
             }
