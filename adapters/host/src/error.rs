@@ -28,6 +28,9 @@ pub enum SetupError {
     /// An endpoint outside a job needs a key to listen or connect.
     #[error("listening and connecting need a key that both sides know: set Config::key")]
     NoKey,
+    /// A forked child used its copy of an endpoint.
+    #[error("the endpoint belongs to the process that forked this one: make a new one")]
+    Forked,
 }
 
 /// Why a close cannot vouch that every completed send was delivered.

@@ -38,12 +38,6 @@ impl Connector {
     pub fn wake_at(&self) -> Option<Instant> {
         self.switchboard.wake_at()
     }
-
-    fn keyed(&mut self) -> Result<&mut Switchboard, SetupError> {
-        self.has_key
-            .then_some(&mut self.switchboard)
-            .ok_or(SetupError::NoKey)
-    }
 }
 
 impl AsFd for Connector {
@@ -56,7 +50,7 @@ impl Endpoint {
     /// Accepts connections at `address` from processes of this user that know the key. Each shows
     /// as an [`Event::Joined`](crate::Event::Joined).
     pub fn listen(&mut self, address: &Address) -> Result<(), SetupError> {
-        self.connector.keyed()?.listen(address)?;
+        self.switchboard()?.listen(address)?;
         self.connector.listening.push(address.clone());
         Ok(())
     }
@@ -77,7 +71,7 @@ impl Endpoint {
     /// Starts to connect, and returns at once. Requests can be posted to the peer straight away.
     /// It then either joins, or is lost with [`Cause::Unreachable`].
     pub fn start_connect(&mut self, address: &Address) -> Result<Peer, SetupError> {
-        self.connector.keyed()?;
+        self.switchboard()?;
         let peer = self.engine.add_peer(self.shm)?;
         self.dial(peer, address);
         Ok(peer)
@@ -91,7 +85,9 @@ impl Endpoint {
     pub fn disconnect(&mut self, peer: Peer) -> Result<(), Error> {
         self.engine.disconnect(peer)?;
         self.connector.dialling.retain(|&other| other != peer);
-        self.connector.switchboard.hang_up(peer.to_bits());
+        if let Ok(switchboard) = self.switchboard() {
+            switchboard.hang_up(peer.to_bits());
+        }
         self.poll();
         Ok(())
     }
@@ -100,6 +96,16 @@ impl Endpoint {
     pub(crate) fn forget(&mut self, peer: Peer) {
         let _ = self.disconnect(peer);
         self.engine.excuse(peer);
+    }
+
+    fn switchboard(&mut self) -> Result<&mut Switchboard, SetupError> {
+        // A child shares its parent's sockets, and the set that they are watched in.
+        if self.shm().is_forked() {
+            return Err(SetupError::Forked);
+        }
+        let connector = &mut self.connector;
+        let keyed = connector.has_key.then_some(&mut connector.switchboard);
+        keyed.ok_or(SetupError::NoKey)
     }
 
     fn connect_deadline(&self) -> Instant {
