@@ -101,11 +101,11 @@ impl Endpoint {
             epoll::add(&epoll, descriptor, EventData::new_u64(0), EventFlags::IN)
                 .map_err(std::io::Error::from)?;
         }
-        let shm = engine.add_link(AnyLink::Shm(link))?;
-        let queue = Heap
-            .reserve(LOOPBACK_BYTES)
-            .ok_or(Error::BadLimit(Limit::Links))?;
-        let loopback = engine.add_link(AnyLink::Loopback(Loopback::new(queue)))?;
+        let too_few = Error::BadLimit(Limit::Links);
+        let shm = engine.add_link(AnyLink::Shm(link)).or(Err(too_few))?;
+        let queue = Heap.reserve(LOOPBACK_BYTES).ok_or(too_few)?;
+        let loopback = engine.add_link(AnyLink::Loopback(Loopback::new(queue)));
+        let loopback = loopback.or(Err(too_few))?;
         let ranks =
             (0..size).map(|other| engine.add_peer(if other == rank { loopback } else { shm }));
         let mut endpoint = Self {
