@@ -6,7 +6,7 @@ use tensorway_core::Limits;
 use tensorway_shm::{PAIR_BYTES, ShmLink};
 
 use crate::platform::Host;
-use crate::{Buffer, Key};
+use crate::{Buffer, Key, RequestId};
 
 /// The queue of frames to oneself.
 pub(crate) const LOOPBACK_BYTES: usize = 64 << 10;
@@ -73,7 +73,8 @@ impl Config {
     pub fn footprint(&self) -> Footprint {
         let peers = self.limits.peers;
         let links = ShmLink::<Buffer>::bytes(peers) + LOOPBACK_BYTES as u64;
-        let private_bytes = self.limits.bytes::<Host>().saturating_add(links);
+        let dropped = u64::from(self.limits.requests) * size_of::<RequestId>() as u64;
+        let private_bytes = self.limits.bytes::<Host>().saturating_add(links + dropped);
         let shared_bytes_per_peer = PAIR_BYTES as u64;
         let shared_bytes = shared_bytes_per_peer * u64::from(peers.saturating_sub(1));
         Footprint {

@@ -25,10 +25,11 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub fn new() -> Self {
+    /// It has room for the handles of all `requests`, so that dropping one never allocates.
+    pub fn new(requests: u32) -> Self {
         static NUMBERS: AtomicU32 = AtomicU32::new(1);
         let number = NUMBERS.fetch_add(1, Relaxed);
-        dropped().push((number, Vec::new()));
+        dropped().push((number, Vec::with_capacity(requests as usize)));
         Self {
             number,
             drops_seen: DROPS.load(Acquire),
