@@ -36,7 +36,7 @@ impl Limits {
     pub fn bytes<P: Platform>(&self) -> u64 {
         let size = |count: u64, bytes: usize| count.saturating_mul(bytes as u64);
         let buckets = BUCKETS_PER_NODE * size_of::<u32>();
-        let peer = size_of::<PeerState>() + EVENTS_PER_PEER * size_of::<Event>();
+        let peer = size_of::<PeerState>() + EVENTS_PER_PEER * size_of::<Option<Event>>();
         let nodes = size_of::<PostedNode>() + size_of::<ShownNode>() + 2 * buckets;
         let sizes = [
             size(self.peers.into(), peer),
@@ -78,7 +78,7 @@ pub trait Reserve<P: Platform> {
 pub struct Storage<P: Platform> {
     pub(crate) limits: Limits,
     pub(crate) peers: P::Table<PeerState>,
-    pub(crate) events: P::Table<Event>,
+    pub(crate) events: P::Table<Option<Event>>,
     pub(crate) links: P::Table<P::Link>,
     pub(crate) requests: P::Table<Request<P::Buffer>>,
     pub(crate) posted: P::Table<PostedNode>,
@@ -138,7 +138,7 @@ pub struct FixedStorage<
     const BLOCKS: usize,
 > {
     peers: Vec<PeerState, PEERS>,
-    events: Vec<Event, EVENTS_PER_PEER>,
+    events: Vec<Option<Event>, EVENTS_PER_PEER>,
     links: Vec<P::Link, 1>,
     requests: Vec<Request<P::Buffer>, REQUESTS>,
     posted: Vec<PostedNode, REQUESTS>,

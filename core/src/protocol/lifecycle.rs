@@ -23,13 +23,14 @@ pub enum CloseState {
 
 /// A ring that drops its oldest event when it is full.
 pub(super) struct Events<P: Platform> {
-    table: P::Table<Event>,
+    /// An event that was retracted leaves a gap.
+    table: P::Table<Option<Event>>,
     reported: u64,
     collected: u64,
 }
 
 impl<P: Platform> Events<P> {
-    pub fn new(table: P::Table<Event>) -> Self {
+    pub fn new(table: P::Table<Option<Event>>) -> Self {
         Self {
             table,
             reported: 0,
@@ -40,7 +41,7 @@ impl<P: Platform> Events<P> {
     /// Says whether an uncollected event was dropped to make room.
     fn push(&mut self, event: Event) -> bool {
         let capacity = self.table.capacity() as u64;
-        if let Err(event) = self.table.push(event) {
+        if let Err(event) = self.table.push(Some(event)) {
             self.table.items_mut()[(self.reported % capacity) as usize] = event;
         }
         self.reported += 1;
@@ -52,11 +53,14 @@ impl<P: Platform> Events<P> {
     fn get(&self, serial: u64) -> Option<Event> {
         let capacity = self.table.capacity() as u64;
         let is_kept = serial < self.reported && self.reported - serial <= capacity;
-        is_kept.then(|| self.table.items()[(serial % capacity) as usize])
+        is_kept.then(|| self.table.items()[(serial % capacity) as usize])?
     }
 
     fn pop(&mut self) -> Option<Event> {
-        self.get(self.collected).inspect(|_| self.collected += 1)
+        (self.collected..self.reported).find_map(|serial| {
+            self.collected = serial + 1;
+            self.get(serial)
+        })
     }
 }
 
@@ -119,6 +123,14 @@ impl<P: Platform> Engine<P> {
     pub fn excuse(&mut self, peer: Peer) {
         if self.state.peers.get(peer).is_ok() {
             self.state.mark_told(peer.slot);
+        }
+    }
+
+    /// Retracts the events about a peer that the caller has never seen, and excuses its loss.
+    pub fn retract_events(&mut self, peer: Peer) {
+        self.excuse(peer);
+        for entry in self.state.events.table.items_mut() {
+            entry.take_if(|&mut (Event::Joined(about) | Event::Lost(about, _))| about == peer);
         }
     }
 

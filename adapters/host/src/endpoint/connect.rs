@@ -95,7 +95,7 @@ impl Endpoint {
     /// Drops a peer that the caller has never seen.
     pub(crate) fn forget(&mut self, peer: Peer) {
         let _ = self.disconnect(peer);
-        self.engine.excuse(peer);
+        self.engine.retract_events(peer);
     }
 
     fn switchboard(&mut self) -> Result<&mut Switchboard, SetupError> {
