@@ -110,7 +110,6 @@ impl Endpoint {
         if has_slept {
             self.shm().wake(true);
         }
-        self.polls = 0;
         (std::mem::replace(&mut self.now, now) != now || has_slept) && self.make_connections()
     }
 
@@ -171,6 +170,7 @@ impl Endpoint {
         idle_since: &mut Option<Instant>,
         is_busy: bool,
     ) -> bool {
+        self.polls = 0;
         let is_busy = self.keep_house() || is_busy;
         if is_busy && deadline.is_none() {
             return false;
