@@ -1,0 +1,123 @@
+//! Runs each scenario on each link, by executing this program again for every rank.
+
+mod memory;
+mod rank;
+#[allow(unsafe_code)]
+mod unchecked;
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use libtest_mimic::{Arguments, Failed, Trial};
+use rustix::process::Signal;
+use tensorway::{Config, Job, Member};
+
+pub use memory::{Held, KINDS, PAIRS, Storage, assert_same, endless, noise};
+pub use rank::{Rank, Role, lost, soon};
+pub use unchecked::fork;
+
+/// Tells a process which trial it is a rank of.
+const TRIAL: &str = "CONFORMANCE_TRIAL";
+const HANG: Duration = Duration::from_secs(90);
+
+pub type Outcome = anyhow::Result<()>;
+
+/// One instantiation of the suite.
+pub struct Link {
+    /// As the path report gives it.
+    pub name: &'static str,
+    /// Makes an endpoint use this link.
+    pub configure: fn(&mut Config),
+    /// The message lengths near which the link changes its ways.
+    pub boundaries: &'static [usize],
+    pub suites: &'static [&'static [Scenario]],
+    /// With one rank, that rank both sends and receives.
+    pub ranks_max: u32,
+}
+
+pub struct Scenario {
+    pub name: &'static str,
+    pub ranks: u32,
+    pub play: fn(Role) -> Outcome,
+}
+
+/// Lists a module's scenarios, each with its number of ranks.
+macro_rules! scenarios {
+    ($($ranks:literal => $play:ident,)*) => {
+        pub const SCENARIOS: &[$crate::harness::Scenario] = &[$($crate::harness::Scenario {
+            name: stringify!($play),
+            ranks: $ranks,
+            play: $play,
+        }),*];
+    };
+}
+pub(crate) use scenarios;
+
+/// Ends a scenario whose prerequisite is missing.
+pub fn skip(reason: &str) -> Outcome {
+    let is_required = std::env::var("CI").is_ok_and(|it| it == "true");
+    anyhow::ensure!(!is_required, "CI must run this, but {reason}");
+    eprintln!("skipped: {reason}");
+    Ok(())
+}
+
+pub fn main(links: &'static [Link]) -> ExitCode {
+    let mut trials = links.iter().flat_map(|link| {
+        let scenarios = link.suites.iter().copied().flatten();
+        scenarios.map(move |it| (format!("{}::{}", link.name, it.name), link, it))
+    });
+    if let Ok(name) = std::env::var(TRIAL) {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
+        let (_, link, scenario) = trials.find(|it| it.0 == name).unwrap();
+        let member = Member::from_env().unwrap().unwrap();
+        let rank = member.rank();
+        (scenario.play)(Role { link, member })
+            .unwrap_or_else(|error| panic!("{name}, rank {rank}: {error:?}"));
+        return ExitCode::SUCCESS;
+    }
+    let trials = trials.map(|(name, link, scenario)| {
+        let ranks = scenario.ranks.min(link.ranks_max);
+        Trial::test(name.clone(), move || conduct(&name, ranks))
+    });
+    libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
+}
+
+struct Process(Child);
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Ranks are reaped in order, so the ids that rank 0 signals cannot have been reused. It alone may
+/// kill others.
+fn conduct(name: &str, ranks: u32) -> Result<(), Failed> {
+    let (job, deadline) = (Job::new(ranks)?, Instant::now() + HANG);
+    let start = |rank| {
+        let mut command = Command::new(std::env::current_exe()?);
+        command
+            .env(TRIAL, name)
+            .envs(job.member(rank).environment());
+        command.spawn().map(Process)
+    };
+    let mut processes: Vec<Process> = (0..ranks).map(start).collect::<Result<_, _>>()?;
+    for (rank, Process(child)) in processes.iter_mut().enumerate() {
+        let status = loop {
+            match child.try_wait()? {
+                Some(status) => break status,
+                None if Instant::now() > deadline => {
+                    return Err(format!("rank {rank} hangs").into());
+                }
+                None => std::thread::sleep(Duration::from_millis(5)),
+            }
+        };
+        let was_killed = rank > 0 && status.signal() == Some(libc::SIGKILL);
+        if !status.success() && !was_killed {
+            return Err(format!("rank {rank} ended with {status}").into());
+        }
+    }
+    Ok(())
+}

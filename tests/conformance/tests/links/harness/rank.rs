@@ -1,0 +1,202 @@
+//! What a scenario's process has: its endpoint, and ways to stop and kill the job's other ranks.
+
+use std::ops::{Deref, DerefMut};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Pid, Signal, getpid, kill_process};
+use tensorway::{
+    Cause, Completion, Config, Endpoint, Error, Member, Memory, MemoryKind, Method, Outgoing,
+    Pattern, Peer, Request, RequestId, Wait,
+};
+
+use super::{Link, Outcome};
+
+/// The harness's own messages stay out of the scenarios' way.
+const CONTEXT: u32 = u32::MAX;
+
+/// A deadline that only a hang reaches.
+pub fn soon() -> Instant {
+    Instant::now() + Duration::from_secs(30)
+}
+
+pub fn lost(peer: Peer, cause: Cause) -> Error {
+    Error::PeerLost { peer, cause }
+}
+
+/// A rank that has not joined yet.
+pub struct Role {
+    pub link: &'static Link,
+    pub member: Member,
+}
+
+impl Role {
+    pub fn config(&self) -> Config {
+        let mut config = Config::with_key(self.member.key().clone());
+        (self.link.configure)(&mut config);
+        config
+    }
+
+    pub fn join(&self) -> Result<Rank> {
+        self.join_with(|_| {})
+    }
+
+    pub fn join_with(&self, change: impl FnOnce(&mut Config)) -> Result<Rank> {
+        let mut config = self.config();
+        change(&mut config);
+        let mut rank = Rank {
+            endpoint: Endpoint::join_as(&self.member, config)?,
+            processes: Vec::new(),
+        };
+        assert_eq!(rank.paths(rank.other())?.link, self.link.name);
+        rank.processes = rank.gather(getpid().as_raw_pid())?;
+        while rank.next_event().is_some() {}
+        Ok(rank)
+    }
+}
+
+pub struct Rank {
+    pub endpoint: Endpoint,
+    processes: Vec<i32>,
+}
+
+impl Rank {
+    /// Rank 0, which is the one that sends signals.
+    pub fn is_first(&self) -> bool {
+        self.rank() == 0
+    }
+
+    /// In a job of one, the first is also the last.
+    pub fn is_last(&self) -> bool {
+        self.rank() == self.size() - 1
+    }
+
+    /// The next rank: the other of two, or the only one.
+    pub fn other(&self) -> Peer {
+        self.peer((self.rank() + 1) % self.size())
+    }
+
+    fn gather(&mut self, value: i32) -> Result<Vec<i32>> {
+        let peers: Vec<Peer> = (0..self.size()).map(|rank| self.peer(rank)).collect();
+        let mut sends = Vec::new();
+        for &peer in &peers {
+            sends.push(self.post_send(Outgoing::new(peer, 0).context(CONTEXT), vec![value])?);
+        }
+        let mut values = vec![0; peers.len()];
+        for (peer, value) in peers.into_iter().zip(values.chunks_mut(1)) {
+            self.receive_until(Pattern::from(peer).context(CONTEXT), value, soon())?;
+        }
+        for send in sends {
+            self.finish(send)?.result()?;
+        }
+        Ok(values)
+    }
+
+    pub fn barrier(&mut self) -> Outcome {
+        self.gather(0).map(drop)
+    }
+
+    pub fn finish<M: Memory>(&mut self, mut request: Request<M>) -> Result<Completion<M>> {
+        self.wait_until(&mut request, soon()).with_context(|| {
+            let pending = self.pending().find(|it| it.id == request.id());
+            format!("{pending:?}")
+        })
+    }
+
+    /// Polls until a request waits for `wanted`.
+    pub fn poll_until(&mut self, id: RequestId, wanted: Wait) -> Outcome {
+        let deadline = soon();
+        while !self
+            .pending()
+            .any(|it| (it.id, it.waits_for) == (id, wanted))
+        {
+            ensure!(Instant::now() < deadline, "it never waits for {wanted}");
+            self.poll();
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    /// The method that the path report gives for a message between this rank and the other.
+    pub fn promised(&self, (from, to): (MemoryKind, MemoryKind), length: usize) -> Result<Method> {
+        let paths = self.paths(self.other())?;
+        if length <= paths.small_bytes_max as usize {
+            return Ok(Method::Eager);
+        }
+        let path = paths.large.iter().find(|it| (it.from, it.to) == (from, to));
+        Ok(path.context("the report lacks a path")?.method)
+    }
+
+    /// Stops this process, which then cannot poll, until rank 0 thaws it.
+    pub fn freeze(&self) -> Outcome {
+        Ok(kill_process(getpid(), Signal::STOP)?)
+    }
+
+    pub fn signal(&self, rank: u32, signal: Signal) -> Outcome {
+        let process = Pid::from_raw(self.processes[rank as usize]).context("no process")?;
+        Ok(kill_process(process, signal)?)
+    }
+
+    pub fn thaw(&self, rank: u32) -> Outcome {
+        self.await_frozen(rank)?;
+        self.signal(rank, Signal::CONT)
+    }
+
+    pub fn kill(&self, rank: u32) -> Outcome {
+        self.signal(rank, Signal::KILL)?;
+        self.await_exit(rank)
+    }
+
+    pub fn await_frozen(&self, rank: u32) -> Outcome {
+        self.await_state(rank, 'T')
+    }
+
+    pub fn await_asleep(&self, rank: u32) -> Outcome {
+        self.await_state(rank, 'S')
+    }
+
+    pub fn await_exit(&self, rank: u32) -> Outcome {
+        self.await_state(rank, 'Z')
+    }
+
+    /// The kernel's directory about a rank's process.
+    pub fn directory(&self, rank: u32) -> String {
+        format!("/proc/{}", self.processes[rank as usize])
+    }
+
+    fn await_state(&self, rank: u32, state: char) -> Outcome {
+        let (path, deadline) = (self.directory(rank) + "/status", soon());
+        while !std::fs::read_to_string(&path)?.contains(&format!("State:\t{state}")) {
+            ensure!(Instant::now() < deadline, "rank {rank} is never {state}");
+            std::thread::sleep(Duration::from_micros(200));
+        }
+        Ok(())
+    }
+
+    /// Polls until rank 0 kills this process.
+    pub fn await_death(&mut self) -> Outcome {
+        loop {
+            self.wait_completion(soon()).map(drop)?;
+        }
+    }
+
+    /// Closes, with every request collected and every send confirmed.
+    pub fn close(self) -> Outcome {
+        assert_eq!(self.pending().next(), None);
+        Ok(self.endpoint.close()?)
+    }
+}
+
+impl Deref for Rank {
+    type Target = Endpoint;
+
+    fn deref(&self) -> &Endpoint {
+        &self.endpoint
+    }
+}
+
+impl DerefMut for Rank {
+    fn deref_mut(&mut self) -> &mut Endpoint {
+        &mut self.endpoint
+    }
+}
