@@ -205,6 +205,12 @@ impl<B: Addressable> Moves<B> {
             self.stalled_since = None;
             return true;
         }
+        // A sender that wakes may write these units too, and finish. Unpinned, it would reuse its
+        // buffer, and the rest of this read would put the new bytes over the message.
+        if it.part.method == Method::Write && !it.claims(shared).pin() {
+            it.source = None;
+            return true;
+        }
         let start = it.back.saturating_sub(TURN_UNITS).max(front);
         let range = bytes_of(start..it.back, it.part.length);
         let is_read = self

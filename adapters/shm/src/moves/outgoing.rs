@@ -122,12 +122,10 @@ impl<B: Addressable> Moves<B> {
 
     pub(super) fn reap_outgoing(&mut self, shared: &Shared, events: &mut Events<B>) {
         let over = self.outgoing.extract_if(.., |it| {
-            it.front == units(it.part.length)
-                || !it.can_claim
-                    && shared
-                        .side
-                        .claims(shared.pair.words(), it.seat)
-                        .is_retired()
+            let claims = shared.side.claims(shared.pair.words(), it.seat);
+            let is_pinned = || it.part.method == Method::Write && claims.is_pinned();
+            it.front == units(it.part.length) && !is_pinned()
+                || !it.can_claim && claims.is_retired()
         });
         events.extend(over.map(|it| ended(it.part, true)));
     }

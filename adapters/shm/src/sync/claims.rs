@@ -13,10 +13,12 @@ const END_BITS: u32 = 22;
 /// As a front, it says that the sender has taken its buffer back.
 const VOID: u32 = (1 << END_BITS) - 1;
 pub(crate) const UNITS_MAX: u32 = VOID - 1;
-pub(crate) const GENERATIONS: u32 = 1 << (64 - 2 * END_BITS);
+pub(crate) const GENERATIONS: u32 = 1 << (63 - 2 * END_BITS);
+const PINNED: u64 = 1 << 63;
 
 #[derive(Clone, Copy)]
 struct Ends {
+    is_pinned: bool,
     generation: u32,
     front: u32,
     back: u32,
@@ -26,7 +28,8 @@ impl Ends {
     fn unpack(word: u64) -> Self {
         let (front, back) = ((word >> END_BITS) as u32 & VOID, word as u32 & VOID);
         Self {
-            generation: (word >> (2 * END_BITS)) as u32,
+            is_pinned: word & PINNED != 0,
+            generation: (word >> (2 * END_BITS)) as u32 % GENERATIONS,
             front,
             back,
         }
@@ -35,6 +38,7 @@ impl Ends {
     fn pack(self) -> u64 {
         (u64::from(self.generation) << END_BITS | u64::from(self.front)) << END_BITS
             | u64::from(self.back)
+            | (PINNED * u64::from(self.is_pinned))
     }
 }
 
@@ -60,6 +64,7 @@ impl<W: Word> Claims<'_, W> {
         self.written.store(0, Release);
         self.ends.store(
             Ends {
+                is_pinned: false,
                 generation: self.generation,
                 front: 0,
                 back: units,
@@ -99,6 +104,21 @@ impl<W: Word> Claims<'_, W> {
     pub fn front(&self) -> Option<u32> {
         let ends = Ends::unpack(self.ends.load(Acquire));
         (ends.generation == self.generation && ends.front != VOID).then_some(ends.front)
+    }
+
+    /// The receiver is about to read units that it has not claimed, so the sender must keep its
+    /// buffer until the move is retired. It fails once no units are left.
+    pub fn pin(&self) -> bool {
+        let pinned = |ends| Ends {
+            is_pinned: true,
+            ..ends
+        };
+        self.change(|ends| (ends.front < ends.back).then(|| pinned(ends)))
+            .is_some()
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        Ends::unpack(self.ends.load(Acquire)).is_pinned
     }
 
     pub fn unclaimed(&self) -> u32 {
@@ -144,6 +164,7 @@ impl<W: Word> Claims<'_, W> {
     pub fn retire(&self) -> bool {
         let generation = (self.generation + 1) % GENERATIONS;
         let retired = Ends {
+            is_pinned: false,
             generation,
             front: 0,
             back: 0,

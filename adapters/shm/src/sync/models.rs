@@ -188,6 +188,20 @@ fn every_unit_is_claimed_by_exactly_one_side() {
 }
 
 #[test]
+fn a_sender_that_claims_every_unit_sees_any_pin() {
+    model(|| {
+        let words = shared(2);
+        claims(&words).open(2);
+        let theirs = words.clone();
+        let sender = thread::spawn(move || {
+            assert_eq!(claims(&theirs).claim_front(0, 2), Some(0..2));
+            claims(&theirs).is_pinned()
+        });
+        assert_eq!(claims(&words).pin(), sender.join().unwrap());
+    });
+}
+
+#[test]
 fn a_receiver_that_closes_a_move_learns_of_every_write_under_way() {
     model(|| {
         let words = shared(3);
