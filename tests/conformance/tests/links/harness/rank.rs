@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use tensorway::{
     Cause, Completion, Config, Endpoint, Error, Member, Memory, MemoryKind, Method, Outgoing,
-    Pattern, Peer, Request, RequestId, Wait,
+    Paths, Pattern, Peer, Request, RequestId, Wait,
 };
 
 use super::{Link, Outcome};
@@ -44,11 +44,13 @@ impl Role {
     pub fn join_with(&self, change: impl FnOnce(&mut Config)) -> Result<Rank> {
         let mut config = self.config();
         change(&mut config);
+        let endpoint = Endpoint::join_as(&self.member, config)?;
         let mut rank = Rank {
-            endpoint: Endpoint::join_as(&self.member, config)?,
+            report: endpoint.paths(endpoint.peer((endpoint.rank() + 1) % endpoint.size()))?,
+            endpoint,
             processes: Vec::new(),
         };
-        assert_eq!(rank.paths(rank.other())?.link, self.link.name);
+        assert_eq!(rank.report.link, self.link.name);
         rank.processes = rank.gather(getpid().as_raw_pid())?;
         while rank.next_event().is_some() {}
         Ok(rank)
@@ -57,6 +59,8 @@ impl Role {
 
 pub struct Rank {
     pub endpoint: Endpoint,
+    /// The paths to the other rank, kept because it may leave before they are looked at.
+    pub report: Paths,
     processes: Vec<i32>,
 }
 
@@ -73,7 +77,7 @@ impl Rank {
 
     /// The next rank: the other of two, or the only one.
     pub fn other(&self) -> Peer {
-        self.peer((self.rank() + 1) % self.size())
+        self.report.peer
     }
 
     fn gather(&mut self, value: i32) -> Result<Vec<i32>> {
@@ -119,7 +123,7 @@ impl Rank {
 
     /// The method that the path report gives for a message between this rank and the other.
     pub fn promised(&self, (from, to): (MemoryKind, MemoryKind), length: usize) -> Result<Method> {
-        let paths = self.paths(self.other())?;
+        let paths = &self.report;
         if length <= paths.small_bytes_max as usize {
             return Ok(Method::Eager);
         }

@@ -1,6 +1,8 @@
 //! Contiguous messages from the first rank to the last, which may be the same.
 
-use tensorway::{Error, Wait};
+use std::time::Duration;
+
+use tensorway::{Error, Scattered, Wait};
 
 use crate::harness::{
     Held, KINDS, Outcome, PAIRS, Rank, Role, Storage, assert_same, noise, scenarios, soon,
@@ -10,6 +12,7 @@ scenarios! {
     2 => every_size_crosses_between_all_kinds_of_memory_by_the_promised_method,
     2 => a_long_message_is_truncated_on_every_path_and_the_next_is_whole,
     2 => many_large_transfers_cross_in_both_directions_at_once,
+    2 => a_source_may_be_overwritten_as_soon_as_its_send_has_finished,
     2 => random_sizes_stay_whole_and_in_order_for_many_laps,
     2 => messages_past_the_credit_are_drained_in_reverse,
 }
@@ -85,7 +88,7 @@ fn storages(rank: &Rank) -> Vec<(Storage, Storage)> {
 
 fn every_size_crosses_between_all_kinds_of_memory_by_the_promised_method(role: Role) -> Outcome {
     let mut rank = role.join()?;
-    let small = rank.paths(rank.other())?.small_bytes_max as usize;
+    let small = rank.report.small_bytes_max as usize;
     // Headers shift a frame's boundary by some tens of bytes.
     let around = role.link.boundaries.iter().flat_map(|&boundary| {
         let reach = if boundary < small { 72 } else { 1 };
@@ -137,6 +140,32 @@ fn many_large_transfers_cross_in_both_directions_at_once(role: Role) -> Outcome 
             let (bytes, status) = rank.finish(receive)?.into_result()?;
             assert_same(&bytes, &noise(tag, length), (tag, kinds));
             assert_eq!(status.method, rank.promised(kinds, length)?);
+        }
+    }
+    rank.close()
+}
+
+/// The sender pauses for about as long as a receiver waits before it fetches the bytes itself.
+fn a_source_may_be_overwritten_as_soon_as_its_send_has_finished(role: Role) -> Outcome {
+    let mut rank = role.join()?;
+    let (other, mut random) = (rank.other(), fastrand::Rng::with_seed(6));
+    for round in 0..1200 {
+        let ((from, to), message) = (PAIRS[round % 4], noise(round as u64, 128 << 10));
+        let receive = rank.is_last().then(|| {
+            // Short runs make a fetch slow.
+            let target = Scattered::strided(Held::zeroed(to, 256 << 10), 0, &[4096, 32], &[64, 1]);
+            rank.post_receive(other, target.unwrap())
+        });
+        rank.barrier()?;
+        if rank.is_first() {
+            let send = rank.post_send((other, 0), Held::new(from, message.clone()))?;
+            std::thread::sleep(Duration::from_micros(random.u64(..200)));
+            rank.finish(send)?.into_result()?.0.fill(0);
+        }
+        if let Some(receive) = receive {
+            let (target, _) = rank.finish(receive?)?.into_result()?;
+            let runs: Vec<&[u8]> = target.allocations()[0].chunks(32).step_by(2).collect();
+            assert_same(&runs.concat(), &message, (round, from, to));
         }
     }
     rank.close()

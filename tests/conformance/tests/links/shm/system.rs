@@ -39,9 +39,9 @@ fn refuse(call: libc::c_long) -> Outcome {
     Ok(seccompiler::apply_filter(&BpfProgram::try_from(filter)?)?)
 }
 
-fn note(rank: &Rank, about: &str) -> Result<Option<String>> {
-    let notes = rank.paths(rank.other())?.notes;
-    Ok(notes.into_iter().find(|note| note.contains(about)))
+fn note(rank: &Rank, about: &str) -> Option<String> {
+    let mut notes = rank.report.notes.iter();
+    notes.find(|note| note.contains(about)).cloned()
 }
 
 /// Joins a job whose ranks read each other if the system lets any process do so.
@@ -49,7 +49,7 @@ fn join_readable(role: &Role) -> Result<Option<Rank>> {
     // Yama lets only ancestors read by default. A kernel without it refuses this call.
     let _ = rustix::process::set_ptracer(rustix::process::PTracer::Any);
     let rank = role.join()?;
-    Ok(note(&rank, "cannot be read")?.is_none().then_some(rank))
+    Ok(note(&rank, "cannot be read").is_none().then_some(rank))
 }
 
 /// Rank 1 sends on every path. It is stopped from its post until rank 0 has either received the
@@ -136,7 +136,7 @@ fn a_busy_sender_succeeds_though_its_receiver_has_since_left(role: Role) -> Outc
 fn without_the_cross_process_read_transfers_finish_and_the_report_says_why(role: Role) -> Outcome {
     refuse(libc::SYS_process_vm_readv)?;
     let rank = role.join()?;
-    let why = note(&rank, "cannot be read")?.unwrap_or_default();
+    let why = note(&rank, "cannot be read").unwrap_or_default();
     assert!(why.contains("not permitted"), "{why}");
     send_while_stopped(rank, 5 << 20, true)
 }
@@ -164,7 +164,7 @@ fn a_refused_membarrier_is_in_both_reports(role: Role) -> Outcome {
         refuse(libc::SYS_membarrier)?;
     }
     let mut rank = role.join()?;
-    assert!(note(&rank, "membarrier")?.is_some());
+    assert!(note(&rank, "membarrier").is_some());
     rank.barrier()?;
     rank.close()
 }
