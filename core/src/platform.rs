@@ -20,6 +20,12 @@ pub struct Time(pub u64);
 
 /// A vector of fixed capacity. Entries are pushed on first use, so unused room is never touched.
 pub trait Table<T> {
+    /// Whether [`prefetch`](Self::prefetch) does anything.
+    const PREFETCHES: bool = false;
+
+    /// Starts to bring the first `bytes` of an entry, if there is one, into the cache.
+    fn prefetch(&self, _index: usize, _bytes: usize) {}
+
     /// The entries pushed so far.
     fn items(&self) -> &[T];
     /// The entries pushed so far, to change.
@@ -61,6 +67,15 @@ pub trait Buffer: 'static {
 
     /// Copies bytes in. Never called on device memory or on a read-only buffer.
     fn write(&mut self, position: u64, from: &[u8]);
+
+    /// Copies between slices of equal length, for bytes that are in no buffer.
+    #[inline]
+    fn copy(into: &mut [u8], from: &[u8]) {
+        into.copy_from_slice(from);
+    }
+
+    /// Starts to bring its first bytes into the cache.
+    fn prefetch(&self) {}
 
     /// Whether it may be received into.
     fn is_writable(&self) -> bool {

@@ -13,6 +13,7 @@ pub(crate) const VERSION: u32 = 1;
 pub(crate) const FIND_MAX: usize = 32;
 
 pub(crate) const HEADER_BYTES: usize = 40;
+pub(crate) const PLAIN_BYTES_MAX: usize = 16;
 pub(crate) const MORE_BYTES: usize = 8;
 pub(crate) const DATA_BYTES: usize = 24;
 
@@ -57,11 +58,11 @@ impl Plain {
 
     #[inline]
     pub fn bytes(self) -> usize {
-        if self.is_short() { 8 } else { 16 }
+        if self.is_short() { 8 } else { PLAIN_BYTES_MAX }
     }
 
     /// Writes the header, and returns the room after it.
-    #[inline]
+    #[inline(always)]
     pub fn encode(self, room: &mut [u8]) -> &mut [u8] {
         let (first, rest) = room.split_at_mut(8);
         let context = u64::from(self.context);
@@ -76,7 +77,7 @@ impl Plain {
         rest
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn decode(frame: &[u8]) -> Option<(Self, &[u8])> {
         let mut reader = Reader(frame);
         let word = reader.u64()?;

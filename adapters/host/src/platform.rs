@@ -1,7 +1,7 @@
 //! The core's types on Linux: vectors reserved once, and one enum of links.
 
 use tensorway_core::link::{
-    Link, LinkEvent, Loopback, Methods, Move, Offer, Progress, Terms, Token,
+    Link, LinkEvent, Loopback, Methods, Move, Offer, Progress, Step, Terms, Token,
 };
 use tensorway_core::{NoDevice, Platform, RequestId, Reserve, Table, Time};
 use tensorway_shm::ShmLink;
@@ -21,12 +21,19 @@ impl Platform for Host {
 pub(crate) struct Reserved<T>(Vec<T>);
 
 impl<T> Table<T> for Reserved<T> {
-    #[inline]
+    const PREFETCHES: bool = true;
+
+    #[inline(always)]
+    fn prefetch(&self, index: usize, bytes: usize) {
+        tensorway_shm::prefetch(self.items().as_ptr().wrapping_add(index).cast(), bytes);
+    }
+
+    #[inline(always)]
     fn items(&self) -> &[T] {
         &self.0
     }
 
-    #[inline]
+    #[inline(always)]
     fn items_mut(&mut self) -> &mut [T] {
         &mut self.0
     }
@@ -50,10 +57,9 @@ pub(crate) struct Heap;
 impl Reserve<Host> for Heap {
     fn reserve<T: 'static>(&mut self, capacity: usize) -> Option<Reserved<T>> {
         let mut items = Vec::new();
-        items
-            .try_reserve_exact(capacity)
-            .ok()
-            .map(|()| Reserved(items))
+        items.try_reserve_exact(capacity).ok()?;
+        tensorway_shm::prefer_huge_pages(items.spare_capacity_mut());
+        Some(Reserved(items))
     }
 }
 
@@ -77,39 +83,49 @@ impl Link<Buffer> for AnyLink {
         each!(self.terms())
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, now: Time) -> Progress {
         each!(self.poll(now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_ready(&mut self) -> Option<u32> {
         each!(self.next_ready())
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<LinkEvent<Buffer>> {
         each!(self.next_event())
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self, slot: u32) -> Option<&[u8]> {
         each!(self.peek(slot))
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, slot: u32) {
         each!(self.consume(slot));
     }
 
-    #[inline]
+    #[inline(always)]
     fn lend(&mut self, slot: u32, length: usize) -> Option<&mut [u8]> {
         each!(self.lend(slot, length))
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, slot: u32, length: usize) {
         each!(self.commit(slot, length));
+    }
+
+    #[inline(always)]
+    fn read_each(&mut self, slot: u32, visit: impl FnMut(&[u8]) -> Step) {
+        each!(self.read_each(slot, visit));
+    }
+
+    #[inline(always)]
+    fn write(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        each!(self.write(slot, length, fill))
     }
 
     fn is_flushed(&self, slot: u32) -> bool {

@@ -2,32 +2,32 @@
 
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::{Envelope, Error, RequestId};
 
 /// The dropped handles of each live endpoint. A handle holds only its endpoint's number, because a
 /// counted reference would put a locked instruction on the path of every message.
-static DROPPED: Mutex<Vec<(u32, Vec<RequestId>)>> = Mutex::new(Vec::new());
+static DROPPED: Mutex<Vec<(u64, Vec<RequestId>)>> = Mutex::new(Vec::new());
 /// How many handles have ever been dropped, so that a poll can tell in one load whether to look.
 static DROPS: AtomicU64 = AtomicU64::new(0);
 
-fn dropped() -> MutexGuard<'static, Vec<(u32, Vec<RequestId>)>> {
+fn dropped() -> MutexGuard<'static, Vec<(u64, Vec<RequestId>)>> {
     DROPPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// An endpoint's entry among those that handles can be dropped to.
 pub(crate) struct Registry {
-    number: u32,
+    number: u64,
     drops_seen: u64,
 }
 
 impl Registry {
     /// It has room for the handles of all `requests`, so that dropping one never allocates.
     pub fn new(requests: u32) -> Self {
-        static NUMBERS: AtomicU32 = AtomicU32::new(1);
+        static NUMBERS: AtomicU64 = AtomicU64::new(1);
         let number = NUMBERS.fetch_add(1, Relaxed);
         dropped().push((number, Vec::with_capacity(requests as usize)));
         Self {
@@ -39,7 +39,7 @@ impl Registry {
     #[inline]
     pub fn ticket(&self, id: RequestId) -> Ticket {
         Ticket {
-            id,
+            bits: id.to_bits(),
             endpoint: self.number,
         }
     }
@@ -48,7 +48,7 @@ impl Registry {
     #[inline]
     pub fn check(&self, ticket: &Ticket) -> Result<RequestId, Error> {
         if ticket.endpoint == self.number {
-            Ok(ticket.id)
+            Ok(ticket.id())
         } else {
             Err(Error::StaleRequest)
         }
@@ -76,12 +76,18 @@ impl Drop for Registry {
 /// The right to collect one request.
 #[derive(Debug)]
 pub(crate) struct Ticket {
-    id: RequestId,
+    /// The id as one word: a handle that is written in halves and then moved whole stalls the move.
+    bits: u64,
     /// Zero once it is spent.
-    endpoint: u32,
+    endpoint: u64,
 }
 
 impl Ticket {
+    #[inline]
+    fn id(&self) -> RequestId {
+        RequestId::from_bits(self.bits)
+    }
+
     #[inline]
     pub fn spend(&mut self) {
         self.endpoint = 0;
@@ -96,7 +102,7 @@ impl Ticket {
     #[cold]
     pub fn give_up(&mut self) {
         if let Some((_, ids)) = dropped().iter_mut().find(|it| it.0 == self.endpoint) {
-            ids.push(self.id);
+            ids.push(self.id());
             DROPS.fetch_add(1, Release);
         }
         self.spend();
@@ -133,8 +139,9 @@ impl<M> Request<M> {
     }
 
     /// Its name in [`cancel`](crate::Endpoint::cancel) and [`pending`](crate::Endpoint::pending).
+    #[inline]
     pub fn id(&self) -> RequestId {
-        self.ticket.id
+        self.ticket.id()
     }
 }
 

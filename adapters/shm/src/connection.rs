@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use tensorway_core::link::Step;
 use tensorway_core::{Cause, Violation};
 
 use crate::memory::{Remote, Segment};
@@ -13,6 +14,16 @@ use crate::moves::Moves;
 use crate::pair::{Flag, Frames, Side};
 use crate::sync::channel::Channel;
 use crate::sync::{Garbled, bell};
+
+const LINE_BYTES: u64 = 64;
+/// How far ahead a writer takes lines, and how far ahead it takes them a second time.
+const OWNED_LINES: u64 = 24;
+const RETAKEN_LINES: u64 = 4;
+/// A reader that polls the line being written takes it from the writer for each frame, and both
+/// then run at the pace of the interconnect. It pauses for about one line transfer instead.
+const CAUGHT_UP_PAUSES: u32 = 20;
+/// Longer frames are copied in whole lines, which the processor writes without owning them first.
+const BURST_FRAME_BYTES_MAX: usize = 2048;
 
 impl From<Garbled> for Cause {
     fn from(_: Garbled) -> Self {
@@ -48,22 +59,23 @@ pub(crate) struct Ringer {
 pub(crate) struct Shared {
     pub pair: Segment,
     pub side: Side,
+    their_flags: usize,
     ringer: Ringer,
 }
 
 impl Shared {
-    #[inline]
+    #[inline(always)]
     pub fn own(&self, flag: Flag) -> &AtomicU64 {
-        self.side.flag(self.pair.words(), flag)
+        &self.pair.words()[self.side.flags() + flag as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn theirs(&self, flag: Flag) -> &AtomicU64 {
-        self.side.other().flag(self.pair.words(), flag)
+        &self.pair.words()[self.their_flags + flag as usize]
     }
 
     /// Makes sure that the peer notices what has just been published.
-    #[inline]
+    #[inline(always)]
     pub fn notify(&self) {
         if self.ringer.needs_fence {
             fence(SeqCst)
@@ -83,7 +95,7 @@ impl Shared {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_peer_closed(&self) -> bool {
         self.theirs(Flag::Closed).load(Acquire) != 0
     }
@@ -106,6 +118,10 @@ pub(crate) struct Connection<B> {
     channel: Channel<Frames>,
     /// How much has happened since it was last looked at, which decides whether it is watched.
     pub activity: u32,
+    /// Whether this side has written a line of the ring since it last read a frame.
+    is_in_burst: bool,
+    /// Whether this side has read small frames from the ring, and then found no more.
+    has_caught_up: bool,
     pub is_watched: bool,
     pub is_polled: bool,
     pub has_exited: bool,
@@ -126,9 +142,16 @@ impl<B> Connection<B> {
     ) -> Self {
         Self {
             stage: Stage::Open,
-            shared: Shared { pair, side, ringer },
+            shared: Shared {
+                pair,
+                side,
+                their_flags: side.other().flags(),
+                ringer,
+            },
             channel: Channel::new(side.frames(), side.other().frames()),
             activity: 0,
+            is_in_burst: false,
+            has_caught_up: false,
             is_watched: false,
             is_polled: false,
             has_exited: false,
@@ -146,7 +169,7 @@ impl<B> Connection<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<&[u8]> {
         if matches!(self.stage, Stage::Broken(_) | Stage::Draining) {
             return None;
@@ -160,15 +183,64 @@ impl<B> Connection<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self) {
         self.activity = self.activity.wrapping_add(1);
+        self.is_in_burst = false;
         if self.channel.consume(self.shared.pair.words()) {
             self.shared.notify();
         }
     }
 
-    #[inline]
+    /// Looks for a frame, after a pause if this side has just caught up with a burst.
+    #[inline(always)]
+    pub fn has_frames(&mut self) -> bool {
+        if self.has_caught_up {
+            self.has_caught_up = false;
+            (0..CAUGHT_UP_PAUSES).for_each(|_| std::hint::spin_loop());
+        }
+        self.peek().is_some()
+    }
+
+    #[inline(always)]
+    pub fn read_each(&mut self, mut visit: impl FnMut(&[u8]) -> Step) {
+        if matches!(self.stage, Stage::Broken(_) | Stage::Draining) {
+            return;
+        }
+        let Self {
+            shared, channel, ..
+        } = self;
+        let (words, start) = (shared.pair.words(), channel.read_position());
+        let mut count = 0;
+        loop {
+            let step = match channel.peek(words) {
+                Ok(Some(span)) => visit(shared.pair.bytes(span)),
+                Ok(None) => {
+                    let bytes = channel.read_position() - start;
+                    self.has_caught_up = bytes > 0 && bytes < count * BURST_FRAME_BYTES_MAX as u64;
+                    break;
+                }
+                Err(garbled) => {
+                    self.stage = Stage::Broken(garbled.into());
+                    break;
+                }
+            };
+            if step == Step::Leave {
+                break;
+            }
+            count += 1;
+            if channel.consume(words) {
+                shared.notify();
+            }
+            if step == Step::Last {
+                break;
+            }
+        }
+        self.activity = self.activity.wrapping_add(count as u32);
+        self.is_in_burst = false;
+    }
+
+    #[inline(always)]
     pub fn lend(&mut self, length: usize) -> Option<&mut [u8]> {
         if self.stage != Stage::Open {
             return None;
@@ -177,13 +249,39 @@ impl<B> Connection<B> {
         Some(self.shared.pair.bytes_mut(span))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn commit(&mut self, length: usize) {
+        let from = self.channel.write_position() / LINE_BYTES;
         self.channel.publish(self.shared.pair.words(), length);
         self.shared.notify();
+        self.has_caught_up = false;
+        let to = self.channel.write_position() / LINE_BYTES;
+        if from != to && length < BURST_FRAME_BYTES_MAX {
+            self.own_ahead(from, to);
+        }
     }
 
+    /// Takes the lines ahead of the writer from the peer, whose prefetcher keeps reading them. A store
+    /// to a line that the peer holds stalls every store behind it.
     #[inline]
+    fn own_ahead(&mut self, from: u64, to: u64) {
+        let own = |line: u64| {
+            self.shared
+                .pair
+                .prefetch_to_write(self.channel.write_offset(line * LINE_BYTES))
+        };
+        if self.is_in_burst {
+            for line in from + 1..to + 1 {
+                own(line + RETAKEN_LINES);
+                own(line + OWNED_LINES);
+            }
+        } else {
+            (to + 1..to + OWNED_LINES + 1).for_each(own);
+        }
+        self.is_in_burst = true;
+    }
+
+    #[inline(always)]
     pub fn needs_attention(&self) -> bool {
         self.stage != Stage::Open || !self.moves.is_empty() || self.shared.has_peer_closed()
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::fence;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::thread::{MembarrierCommand, membarrier};
-use tensorway_core::link::{Link, LinkEvent, Methods, Move, Offer, Progress, Terms, Token};
+use tensorway_core::link::{Link, LinkEvent, Methods, Move, Offer, Progress, Step, Terms, Token};
 use tensorway_core::{Cause, RequestId, Time};
 
 use crate::connection::{Connection, Reach, Stage, system};
@@ -125,7 +125,7 @@ impl<B: Addressable> ShmLink<B> {
     }
 
     /// Whether this process is a forked child of the one that made the link.
-    #[inline]
+    #[inline(always)]
     pub fn is_forked(&self) -> bool {
         self.guard.is_child()
     }
@@ -148,7 +148,7 @@ impl<B: Addressable> ShmLink<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn connection(&mut self, slot: u32) -> Option<&mut Connection<B>> {
         match &mut self.ports[slot as usize] {
             Port::Connected(connection) if !self.guard.is_child() => Some(connection),
@@ -400,7 +400,7 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, now: Time) -> Progress {
         if self.is_forked() {
             self.end_all(Cause::Forked);
@@ -435,14 +435,14 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_ready(&mut self) -> Option<u32> {
         while let Some(&slot) = self.polled.get(self.named) {
             self.named += 1;
             let Port::Connected(connection) = &mut self.ports[slot as usize] else {
                 continue;
             };
-            if connection.peek().is_some() {
+            if connection.has_frames() {
                 return Some(slot);
             }
             if let Stage::Broken(cause) = connection.stage {
@@ -452,12 +452,12 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<LinkEvent<B>> {
         self.events.pop_front()
     }
 
-    #[inline]
+    #[inline(always)]
     fn peek(&mut self, slot: u32) -> Option<&[u8]> {
         let Port::Connected(connection) = &mut self.ports[slot as usize] else {
             return None;
@@ -465,23 +465,43 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
         connection.peek()
     }
 
-    #[inline]
+    #[inline(always)]
     fn consume(&mut self, slot: u32) {
         if let Port::Connected(connection) = &mut self.ports[slot as usize] {
             connection.consume();
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn lend(&mut self, slot: u32, length: usize) -> Option<&mut [u8]> {
         self.connection(slot)?.lend(length)
     }
 
-    #[inline]
+    #[inline(always)]
     fn commit(&mut self, slot: u32, length: usize) {
         if let Port::Connected(connection) = &mut self.ports[slot as usize] {
             connection.commit(length);
         }
+    }
+
+    #[inline(always)]
+    fn read_each(&mut self, slot: u32, visit: impl FnMut(&[u8]) -> Step) {
+        if let Port::Connected(connection) = &mut self.ports[slot as usize] {
+            connection.read_each(visit);
+        }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Some(connection) = self.connection(slot) else {
+            return false;
+        };
+        let Some(room) = connection.lend(length) else {
+            return false;
+        };
+        fill(room);
+        connection.commit(length);
+        true
     }
 
     fn close(&mut self, slot: u32) {

@@ -62,19 +62,20 @@ pub(crate) enum Flag {
 }
 
 impl Side {
-    #[inline]
+    #[inline(always)]
     pub fn other(self) -> Self {
         Self(1 - self.0)
     }
 
-    #[inline]
+    #[inline(always)]
     fn control(self) -> usize {
         APART + self.0 * CONTROL_BYTES
     }
 
-    #[inline]
-    pub fn flag(self, words: &[AtomicU64], flag: Flag) -> &AtomicU64 {
-        &words[self.control() / 8 + flag as usize]
+    /// The index of the word of its first [`Flag`].
+    #[inline(always)]
+    pub fn flags(self) -> usize {
+        self.control() / 8
     }
 
     pub fn frames(self) -> Way {

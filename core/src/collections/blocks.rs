@@ -1,12 +1,12 @@
 //! Byte queues made of equal blocks, which never fragment: credit for a block is always good.
 
 use super::{Linked, Links, NONE, Slab, some};
-use crate::Platform;
+use crate::{Buffer, Platform};
 
 /// Unexpected messages are stored in whole blocks of this many bytes.
 pub const BLOCK_BYTES: usize = 256;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn blocks_for(bytes: u64) -> u64 {
     bytes.div_ceil(BLOCK_BYTES as u64)
 }
@@ -61,7 +61,7 @@ impl Chain {
 pub(crate) struct Blocks<P: Platform>(pub Slab<P, Block>);
 
 impl<P: Platform> Blocks<P> {
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, chain: &mut Chain, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let used = chain.back as usize % BLOCK_BYTES;
@@ -75,14 +75,14 @@ impl<P: Platform> Blocks<P> {
                 chain.tail = block;
             }
             let (piece, rest) = bytes.split_at(bytes.len().min(BLOCK_BYTES - used));
-            self.0[chain.tail].bytes[used..][..piece.len()].copy_from_slice(piece);
+            P::Buffer::copy(&mut self.0[chain.tail].bytes[used..][..piece.len()], piece);
             chain.back += piece.len() as u32;
             bytes = rest;
         }
     }
 
     /// Shows the first `length` bytes piece by piece, each with its offset.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, chain: &Chain, length: usize, mut visit: impl FnMut(usize, &[u8])) {
         let (mut block, mut offset) = (chain.head, 0);
         while offset < length {
@@ -100,7 +100,7 @@ impl<P: Platform> Blocks<P> {
         });
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn skip(&mut self, chain: &mut Chain, length: usize) {
         let front = chain.front as usize;
         for _ in front / BLOCK_BYTES..(front + length) / BLOCK_BYTES {
@@ -109,14 +109,14 @@ impl<P: Platform> Blocks<P> {
         chain.front += length as u32;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn clear(&mut self, chain: &mut Chain) {
         while chain.head != NONE {
             self.pop(chain);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self, chain: &mut Chain) {
         let block = chain.head;
         chain.head = self.0[block].links.next;

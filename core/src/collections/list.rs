@@ -29,22 +29,22 @@ impl<const THREAD: usize> Default for List<THREAD> {
 }
 
 impl<const THREAD: usize> List<THREAD> {
-    #[inline]
+    #[inline(always)]
     pub fn first(&self) -> Option<u32> {
         some(self.head)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn last(&self) -> Option<u32> {
         some(self.tail)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_empty(&self) -> bool {
         self.head == NONE
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push<T: Linked<THREAD>>(&mut self, records: &mut [T], index: u32) {
         *records[index as usize].links() = Links {
             previous: self.tail,
@@ -57,7 +57,7 @@ impl<const THREAD: usize> List<THREAD> {
         self.tail = index;
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove<T: Linked<THREAD>>(&mut self, records: &mut [T], index: u32) {
         let Links { previous, next } = *records[index as usize].links();
         match some(previous) {

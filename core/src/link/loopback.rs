@@ -50,18 +50,18 @@ impl<B, T: Table<u8>> Link<B> for Loopback<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll(&mut self, _: Time) -> Progress {
         self.reported = false;
         Progress::IDLE
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_ready(&mut self) -> Option<u32> {
         (self.written > 0 && !core::mem::replace(&mut self.reported, true)).then_some(self.slot)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_event(&mut self) -> Option<LinkEvent<B>> {
         let slot = self.closed.take()?;
         (self.read, self.written) = (0, 0);

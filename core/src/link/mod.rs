@@ -178,6 +178,17 @@ impl Progress {
     }
 }
 
+/// What to do with a frame that [`Link::read_each`] has shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// Consume it, and go on.
+    Next,
+    /// Consume it, and stop.
+    Last,
+    /// Leave it, and stop.
+    Leave,
+}
+
 /// Carries frames to and from peers, reliably and in order.
 ///
 /// In each poll the engine calls [`poll`](Self::poll), reads frames from each peer that
@@ -213,6 +224,34 @@ pub trait Link<B> {
 
     /// Sends the frame that was written into the room just lent.
     fn commit(&mut self, slot: u32, length: usize);
+
+    /// Shows `visit` each frame in turn, and does as it says. A link overrides this only to be faster.
+    #[inline(always)]
+    fn read_each(&mut self, slot: u32, mut visit: impl FnMut(&[u8]) -> Step)
+    where
+        Self: Sized,
+    {
+        while let Some(step) = self.peek(slot).map(&mut visit) {
+            if step != Step::Leave {
+                self.consume(slot);
+            }
+            if step != Step::Next {
+                break;
+            }
+        }
+    }
+
+    /// Lends room to `fill` and commits it, or says `false`. A link overrides this only to be faster.
+    #[inline(always)]
+    fn write(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool
+    where
+        Self: Sized,
+    {
+        self.lend(slot, length)
+            .map(fill)
+            .map(|()| self.commit(slot, length))
+            .is_some()
+    }
 
     /// Whether every committed frame would reach the peer if this process ended now.
     fn is_flushed(&self, _slot: u32) -> bool {

@@ -2,7 +2,7 @@
 //!
 //! It grows by linear hashing, one bucket at a time, so no insertion rehashes the table.
 
-use super::{Key, Queue};
+use super::{Key, Node, Queue};
 use crate::collections::{NONE, some};
 use crate::{Platform, Table};
 
@@ -29,13 +29,13 @@ fn unlink(link: u32) -> (u32, usize) {
 }
 
 impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
-    #[inline]
+    #[inline(always)]
     fn filing(&mut self, (id, class): (u32, usize)) -> &mut Filing {
         &mut self.nodes.items_mut()[id as usize].filings[class]
     }
 
     /// There is at least one bucket.
-    #[inline]
+    #[inline(always)]
     fn bucket(&self, hash: u32) -> usize {
         let count = self.buckets.items().len();
         let mask = usize::MAX >> count.leading_zeros();
@@ -44,7 +44,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// The oldest filed entry under `key`, which is of `class`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn head(&self, key: Key, class: usize) -> Option<u32> {
         if self.keys == 0 {
             None
@@ -53,7 +53,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn find(&self, key: Key, hash: u32, class: usize) -> Option<u32> {
         let mut next = self.buckets.items()[self.bucket(hash)];
         loop {
@@ -68,6 +68,22 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         }
     }
 
+    /// Prefetches the bucket of `key`, and returns it. The index is not empty.
+    #[inline(always)]
+    pub(super) fn prefetch_bucket(&self, key: Key) -> usize {
+        let bucket = self.bucket(key.hash(self.seed));
+        self.buckets.prefetch(bucket, 1);
+        bucket
+    }
+
+    /// Prefetches the first entry of a bucket, which is most likely the one sought, and returns it.
+    #[inline(always)]
+    pub fn prefetch_entry(&self, bucket: usize) -> u32 {
+        let (id, _) = unlink(self.buckets.items()[bucket]);
+        self.nodes.prefetch(id as usize, size_of::<Node<CLASSES>>());
+        id
+    }
+
     /// The entries that share a key with `head`, oldest first.
     pub(super) fn fifo(&self, head: u32, class: usize) -> impl Iterator<Item = u32> {
         core::iter::successors(Some(head), move |&id| {
@@ -75,7 +91,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn file(&mut self, id: u32, class: usize) {
         while self.buckets.items().len() <= 4 * self.keys && self.split() {}
         let key = self.key(id).filed(class, self.stamp(id));
@@ -103,7 +119,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         };
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn unfile(&mut self, id: u32, class: usize) {
         let Filing {
             older,
@@ -138,7 +154,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// Puts `head` first in its bucket, and returns what it now precedes.
-    #[inline]
+    #[inline(always)]
     fn prepend(&mut self, hash: u32, head: u32) -> u32 {
         let bucket = self.bucket(hash);
         core::mem::replace(&mut self.buckets.items_mut()[bucket], head)

@@ -19,7 +19,7 @@ pub(crate) struct Key {
 }
 
 impl Key {
-    #[inline]
+    #[inline(always)]
     pub fn message(context: u32, source: u32, tag: u64) -> Self {
         Self {
             tag,
@@ -28,7 +28,7 @@ impl Key {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn pattern(context: u32, source: Option<u32>, tag: Option<u64>) -> Self {
         let source = source.unwrap_or(ANY_SOURCE) | if tag.is_none() { ANY_TAG } else { 0 };
         Self {
@@ -46,23 +46,23 @@ impl Key {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn source(self) -> Option<u32> {
         (self.source & ANY_SOURCE == 0).then_some(self.source & !ANY_TAG)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn tag(self) -> Option<u64> {
         (self.source & ANY_TAG == 0).then_some(self.tag)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn class(self) -> usize {
         (self.source >> CLASS_SHIFT) as usize % WILDCARD_CLASSES
     }
 
     /// The one pattern of `class` that takes this message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn widened(self, class: usize) -> Self {
         let tag = if class & 1 == 0 { self.tag } else { 0 };
         let source = if class & 2 == 0 { self.source } else { 0 };
@@ -74,7 +74,7 @@ impl Key {
     }
 
     /// The key under which an entry with `stamp` is filed in `class`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn filed(self, class: usize, stamp: u64) -> Self {
         if class == TICKET_CLASS {
             Self::ticket(self.source, stamp)
@@ -84,9 +84,9 @@ impl Key {
     }
 
     /// Whether this pattern takes `message`.
-    #[inline]
+    #[inline(always)]
     pub fn fits(self, message: Self) -> bool {
-        self == message.widened(self.class())
+        self == message || self == message.widened(self.class())
     }
 
     /// Whether this pattern takes any message from `source`.
@@ -95,7 +95,7 @@ impl Key {
     }
 
     /// Seeded, so that a peer cannot choose tags that collide.
-    #[inline]
+    #[inline(always)]
     pub(super) fn hash(self, seed: u64) -> u32 {
         const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let fold = |a: u64, b: u64| {

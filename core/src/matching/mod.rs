@@ -27,6 +27,7 @@ pub(crate) type PostedNode = Node<1>;
 /// Beyond this many receives, each is indexed as it is posted, so that no arrival has a long
 /// backlog to index.
 const UNINDEXED_MAX: u32 = 256;
+const DEEP: u32 = 1024;
 
 /// Receives, probes and claims that no message has matched, each under its own pattern.
 pub(crate) struct Posted<P: Platform> {
@@ -46,7 +47,7 @@ impl<P: Platform> Posted<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: u32, pattern: Key) {
         self.queue.push(id, pattern, self.next_number);
         self.next_number += 1;
@@ -56,19 +57,36 @@ impl<P: Platform> Posted<P> {
         }
     }
 
-    #[inline]
-    pub fn remove(&mut self, id: u32) {
-        self.counts[self.queue.key(id).class()] -= 1;
+    #[inline(always)]
+    pub fn remove(&mut self, id: u32) -> Key {
+        let pattern = self.queue.key(id);
+        self.counts[pattern.class()] -= 1;
         self.queue.remove(id);
+        pattern
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_any_source(&self) -> bool {
         self.counts[2] + self.counts[3] > 0
     }
 
+    /// Whether there are so many receives that their records are unlikely to be cached.
+    #[inline(always)]
+    pub fn is_deep(&self) -> bool {
+        self.queue.len() > DEEP && self.queue.keys > 0
+    }
+
+    /// For a deep queue, prefetches each message's bucket in the most used class, and returns it.
+    #[inline(always)]
+    pub fn prefetcher(&self) -> impl Fn(Key) -> usize {
+        let class = (0..WILDCARD_CLASSES)
+            .max_by_key(|&class| self.counts[class])
+            .unwrap_or(0);
+        move |message| self.queue.prefetch_bucket(message.widened(class))
+    }
+
     /// The earliest receive that takes `message`.
-    #[inline]
+    #[inline(always)]
     pub fn earliest(&mut self, message: Key) -> Option<u32> {
         match self.queue.scan(|pattern| pattern.fits(message)) {
             Ok(found) => found,
@@ -76,6 +94,7 @@ impl<P: Platform> Posted<P> {
         }
     }
 
+    #[inline(never)]
     fn earliest_indexed(&mut self, message: Key) -> Option<u32> {
         self.queue.index(0);
         (0..WILDCARD_CLASSES)
@@ -87,7 +106,7 @@ impl<P: Platform> Posted<P> {
 
 impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     /// The oldest message that `pattern` takes.
-    #[inline]
+    #[inline(always)]
     pub fn oldest(&mut self, pattern: Key) -> Option<u32> {
         match self.scan(|message| pattern.fits(message)) {
             Ok(found) => found,
@@ -96,6 +115,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// The oldest message that `pattern` takes and `wanted` accepts.
+    #[inline(never)]
     pub fn oldest_where(&mut self, pattern: Key, wanted: impl Fn(u32) -> bool) -> Option<u32> {
         let class = pattern.class();
         self.index(class);

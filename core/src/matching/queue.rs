@@ -53,7 +53,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn node(&self, id: u32) -> &Node<CLASSES> {
         &self.nodes.items()[id as usize]
     }
@@ -63,7 +63,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         self.len
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn key(&self, id: u32) -> Key {
         self.node(id).key
     }
@@ -78,7 +78,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// The entry after `id`, or the first one.
-    #[inline]
+    #[inline(always)]
     pub fn after(&self, id: Option<u32>) -> Option<u32> {
         id.map_or(self.order.first(), |id| some(self.node(id).order.next))
     }
@@ -87,7 +87,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         some(self.node(id).order.previous)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: u32, key: Key, stamp: u64) {
         if self.nodes.items().len() <= id as usize {
             self.grow(id);
@@ -117,7 +117,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: u32) {
         if self.node(id).filed != 0 {
             self.unindex(id);
@@ -126,6 +126,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         self.len -= 1;
     }
 
+    #[inline(never)]
     fn unindex(&mut self, id: u32) {
         for class in 0..CLASSES {
             if self.node(id).filed & (1 << class) != 0 {
@@ -138,8 +139,15 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// Files in `class` whatever has been entered since the last call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn index(&mut self, class: usize) {
+        if self.newest_filed[class] != self.order.last().unwrap_or(NONE) {
+            self.index_backlog(class);
+        }
+    }
+
+    #[inline(never)]
+    fn index_backlog(&mut self, class: usize) {
         while let Some(id) = self.after(some(self.newest_filed[class])) {
             self.file(id, class);
             self.nodes.items_mut()[id as usize].filed |= 1 << class;
@@ -148,7 +156,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// The first entry whose key is `wanted`, if the first few entries settle it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn scan(&self, wanted: impl Fn(Key) -> bool) -> Result<Option<u32>, TooLong> {
         let mut next = self.order.first();
         for _ in 0..SCAN_MAX {

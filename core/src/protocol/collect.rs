@@ -1,35 +1,49 @@
 //! Collecting requests that have finished.
 
-use super::request::{Flags, Kind, Phase};
+use super::request::{Flags, Kind, Phase, Request};
 use super::{Engine, State};
 use crate::{Completion, Error, Platform, RequestId};
 
 impl<P: Platform> Engine<P> {
     /// Whether a request is ready to be collected.
-    #[inline]
+    #[inline(always)]
     pub fn is_finished(&self, id: RequestId) -> Result<bool, Error> {
         Ok(self.state.requests[self.state.owned(id)?].phase == Phase::Finished)
     }
 
     /// Collects a send or a receive if it has finished, which gives its buffer back.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Result<Option<Completion<P::Buffer>>, Error> {
         let state = &mut self.state;
-        let index = state.owned(id)?;
-        let request = &mut state.requests[index];
-        if request.phase != Phase::Finished {
-            return state.take_unfinished(index);
-        }
-        let buffer = request.buffer.take().ok_or(Error::StaleRequest)?;
-        let status = request.has(Flags::MATCHED).then_some(request.status);
-        let completion = Completion {
-            buffer,
-            status,
-            error: request.error,
+        let is_plain = |request: &Request<P::Buffer>| {
+            (request.generation, request.phase, request.flags)
+                == (id.generation, Phase::Finished, Flags::MATCHED)
         };
-        state.unwatch(index);
-        state.free(index);
-        Ok(Some(completion))
+        if state
+            .requests
+            .records()
+            .get(id.slot as usize)
+            .is_some_and(is_plain)
+        {
+            let request = state.requests.release(id.slot);
+            request.retire();
+            let (status, error) = (Some(request.status), None);
+            return Ok(Some(Completion {
+                buffer: request.take_buffer(),
+                status,
+                error,
+            }));
+        }
+        let Some(error) = state.let_go(id)? else {
+            return Ok(None);
+        };
+        let request = &mut state.requests[id.slot];
+        let status = request.has(Flags::MATCHED).then_some(request.status);
+        Ok(Some(Completion {
+            buffer: request.take_buffer(),
+            status,
+            error,
+        }))
     }
 
     /// Has [`next_finished`](Self::next_finished) report a request, with `token`, once it has
@@ -106,7 +120,7 @@ impl<P: Platform> State<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn unwatch(&mut self, index: u32) {
         let request = &mut self.requests[index];
         if request.has(Flags::WATCHED) {
@@ -118,28 +132,30 @@ impl<P: Platform> State<P> {
         }
     }
 
-    /// An abandoned request gives its buffer back early. Its record stays until the peer is told.
-    #[inline]
-    fn take_unfinished(&mut self, index: u32) -> Result<Option<Completion<P::Buffer>>, Error> {
-        let request = &mut self.requests[index];
+    /// Does all of a `take` but move the buffer out, and gives the error, if it can be taken.
+    #[inline(never)]
+    fn let_go(&mut self, id: RequestId) -> Result<Option<Option<Error>>, Error> {
+        let index = self.owned(id)?;
+        let request = &self.requests[index];
+        let (phase, error) = (request.phase, request.error);
         if matches!(request.kind, Kind::Probe | Kind::Claim) {
             return Err(Error::StaleRequest);
+        }
+        if phase == Phase::Finished {
+            self.unwatch(index);
+            self.release(index);
+            return Ok(Some(error));
         }
         if !request.has(Flags::ABANDONED) || request.has(Flags::LENT | Flags::OFFERED) {
             return Ok(None);
         }
-        request.flags.insert(Flags::DETACHED);
-        request.flags.remove(Flags::WATCHED);
-        let error = if request.phase == Phase::Ending {
-            request.error
+        // An abandoned request gives its buffer back early. Its record stays until the peer is told.
+        self.unwatch(index);
+        self.requests[index].flags.insert(Flags::DETACHED);
+        Ok(Some(if phase == Phase::Ending {
+            error
         } else {
             Some(Error::Abandoned)
-        };
-        let status = Some(request.status);
-        Ok(request.buffer.take().map(|buffer| Completion {
-            buffer,
-            status,
-            error,
         }))
     }
 }

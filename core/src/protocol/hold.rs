@@ -7,7 +7,7 @@
 use super::State;
 use super::outbound::{Outlet, Stalled};
 use super::peer::Work;
-use super::request::{Flags, LINE, Phase};
+use super::request::{Flags, Phase};
 use super::send::Queue;
 use crate::collections::some;
 use crate::link::Methods;
@@ -155,7 +155,7 @@ impl<P: Platform> State<P> {
                     },
                 )?;
                 let (holder, request) = (&mut self.peers[slot].holder, &mut self.requests[index]);
-                holder.unshown = some(request.links[LINE].next);
+                holder.unshown = some(request.line.next);
                 holder.shown += 1;
                 request.flags.insert(Flags::SHOWN);
                 request.hit_in = 0;

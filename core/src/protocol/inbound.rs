@@ -6,11 +6,11 @@ use super::peer::{Courtesies, Life};
 use super::request::{Flags, Kind, Phase};
 use super::store::Message;
 use crate::collections::some;
-use crate::link::{Link, Method, TOKEN_BYTES_MAX};
+use crate::link::{Link, Method, Step, TOKEN_BYTES_MAX};
 use crate::matching::Key;
 use crate::tensor::{ENCODED_BYTES_MAX, Encoded};
 use crate::wire::{Credit, Form, Frame, Header, Plain};
-use crate::{Buffer, Cause, Error, Platform, Status, Violation};
+use crate::{Buffer, Cause, Error, Peer, Platform, Status, Table, Violation};
 
 /// An eager message whose later fragments are still to come.
 #[derive(Clone, Copy)]
@@ -35,7 +35,7 @@ impl Inflow {
 }
 
 impl Status {
-    #[inline]
+    #[inline(always)]
     pub(super) fn key(&self) -> Key {
         Key::message(self.context, self.peer.slot, self.tag)
     }
@@ -43,89 +43,170 @@ impl Status {
 
 impl<P: Platform> State<P> {
     /// Reads a bounded number of a peer's frames, and says whether there were any.
-    #[inline]
+    #[inline(never)]
     pub(super) fn read_frames(&mut self, link: &mut P::Link, slot: u32) -> bool {
-        let mut spent = 0;
-        while spent < BUDGET_BYTES
-            && let Some(frame) = link.peek(slot)
-        {
-            spent += frame.len().max(FRAME_COST);
+        let mut budget = BUDGET_BYTES as isize;
+        loop {
             let was_awaited = self.is_awaited(slot);
             let peer = &self.peers[slot];
-            let handled = match Plain::decode(frame) {
-                Some((plain, payload)) if peer.life == Life::Open && peer.inflow.is_none() => {
-                    let handled = self.handle_plain(slot, plain, payload);
-                    link.consume(slot);
-                    handled
-                }
-                _ => self.read_other(link, slot),
+            let handled = if peer.life == Life::Open && peer.inflow.is_none() {
+                self.read_plain(link, slot, &mut budget)
+            } else {
+                Ok(Some(Step::Leave))
             };
-            if let Err(violation) = handled {
+            let has_more = match handled {
+                Ok(Some(Step::Leave)) => self.read_other(link, slot, &mut budget),
+                handled => handled.map(|step| step.is_some()),
+            };
+            if let Err(violation) = has_more {
                 self.hang_up(link, slot, Cause::Protocol(violation));
-                break;
             }
             // Looking for one more frame would cost the caller a cache miss, and its next receive
             // may well be posted before that frame is read.
-            if was_awaited && !self.is_awaited(slot) && self.peers[slot].inflow.is_none() {
-                break;
+            let is_served =
+                was_awaited && !self.is_awaited(slot) && self.peers[slot].inflow.is_none();
+            if has_more != Ok(true) || is_served || budget <= 0 {
+                if self.is_credit_due(slot) {
+                    self.activate(slot);
+                }
+                return budget != BUDGET_BYTES as isize;
             }
         }
-        spent > 0
+    }
+
+    /// Reads plain frames, and says what it did with the last one, unless there were no more.
+    #[inline(always)]
+    fn read_plain(
+        &mut self,
+        link: &mut P::Link,
+        slot: u32,
+        budget: &mut isize,
+    ) -> Result<Option<Step>, Violation> {
+        if P::Table::<u32>::PREFETCHES && self.posted.is_deep() {
+            let before = *budget;
+            self.read_batches(link, slot, budget)?;
+            if *budget != before {
+                return Ok(None);
+            }
+        }
+        let mut outcome = Ok(None);
+        link.read_each(
+            slot,
+            #[inline(always)]
+            |frame| {
+                let Some((plain, payload)) = Plain::decode(frame) else {
+                    outcome = Ok(Some(Step::Leave));
+                    return Step::Leave;
+                };
+                *budget -= (frame.len() + FRAME_COST) as isize;
+                match self.handle_plain(slot, plain, payload) {
+                    Ok(is_served) if !is_served && *budget > 0 => return Step::Next,
+                    handled => outcome = handled.map(|_| Some(Step::Last)),
+                }
+                Step::Last
+            },
+        );
+        outcome
     }
 
     /// Whether any posted receive could take a message from the peer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_awaited(&self, slot: u32) -> bool {
         self.peers[slot].posted > 0 || self.posted.has_any_source()
     }
 
-    #[inline]
-    fn handle_plain(&mut self, slot: u32, plain: Plain, payload: &[u8]) -> Result<(), Violation> {
-        let peer = &mut self.peers[slot];
-        peer.eager_read += 1;
+    /// Says whether the message has taken the last receive that awaited its sender.
+    #[inline(always)]
+    pub(super) fn handle_plain(
+        &mut self,
+        slot: u32,
+        plain: Plain,
+        payload: &[u8],
+    ) -> Result<bool, Violation> {
         let (Plain { context, tag }, length) = (plain, payload.len() as u64);
-        let (failure, method) = (None, Method::Eager);
-        let status = Status {
-            peer: peer.handle,
+        let (failure, method, cost) = (None, Method::Eager, Credit::small_cost(length as u32));
+        let earliest = self.posted.earliest(Key::message(context, slot, tag));
+        let peer = &mut self.peers[slot];
+        // Each use builds its own, so that the common one is written straight into its record.
+        let status = |peer| Status {
+            peer,
             context,
             tag,
             length,
             failure,
             method,
         };
-        let is_next = peer.order[0].is_empty();
+        let handle = peer.handle;
+        peer.eager_read += 1;
         self.counters.received(length);
-        let earliest = self.posted.earliest(status.key());
-        if let Some(index) = earliest
-            && let request = &mut self.requests[index]
-            && let Some(buffer) = &mut request.buffer
-            && is_next
-            && !buffer.is_on_device()
-            && buffer.element_bytes() == 1
-            && length <= buffer.length()
-        {
-            buffer.write(0, payload);
-            request.status = status;
-            request.flags.insert(Flags::MATCHED);
-            self.unpost(index);
-            self.finish(index);
-            self.refund(slot, Credit::cost(length));
-            return Ok(());
+        let Some(index) = earliest else {
+            return self.keep_plain(handle, plain, payload).map(|()| false);
+        };
+        let request = &mut self.requests[index];
+        match &mut request.buffer {
+            Some(buffer)
+                if peer.order[0].is_empty()
+                    && !request.flags.intersects(Flags::PINNED)
+                    && !buffer.is_on_device()
+                    && buffer.element_bytes() == 1
+                    && length <= buffer.length() =>
+            {
+                buffer.write(0, payload);
+                (request.status, request.phase) = (status(handle), Phase::Finished);
+                request.flags.insert(Flags::MATCHED);
+                let is_followed = request.has(Flags::DETACHED | Flags::WATCHED);
+                peer.posted -= u32::from(self.posted.remove(index).source().is_some());
+                peer.freed.add(cost);
+                let is_served = peer.posted == 0 && !self.posted.has_any_source();
+                if is_followed {
+                    self.hand_over(index);
+                }
+                Ok(is_served)
+            }
+            _ => self
+                .arrive(
+                    earliest,
+                    Message::new(status(handle), cost.blocks),
+                    &[],
+                    payload,
+                )
+                .map(|()| true),
         }
-        self.arrive(
-            earliest,
-            Message::new(status, Credit::cost(length).blocks),
-            &[],
-            payload,
-        )
     }
 
-    /// Handles and consumes a frame that is off the fast path.
     #[inline(never)]
-    fn read_other(&mut self, link: &mut P::Link, slot: u32) -> Result<(), Violation> {
-        let Some(bytes) = link.peek(slot) else {
-            return Ok(());
+    fn keep_plain(
+        &mut self,
+        peer: Peer,
+        Plain { context, tag }: Plain,
+        payload: &[u8],
+    ) -> Result<(), Violation> {
+        let (length, failure, method) = (payload.len() as u64, None, Method::Eager);
+        let status = Status {
+            peer,
+            context,
+            tag,
+            length,
+            failure,
+            method,
         };
+        let message = Message::new(status, Credit::small_cost(payload.len() as u32).blocks);
+        self.keep(message, &[], payload)
+            .map(|stored| self.leave_unexpected(stored))
+    }
+
+    /// Handles and consumes a frame that is off the fast path, and says whether there was one.
+    #[inline(never)]
+    fn read_other(
+        &mut self,
+        link: &mut P::Link,
+        slot: u32,
+        budget: &mut isize,
+    ) -> Result<bool, Violation> {
+        let Some(bytes) = link.peek(slot) else {
+            return Ok(false);
+        };
+        *budget -= (bytes.len() + FRAME_COST) as isize;
         let is_open = self.peers[slot].life == Life::Open;
         let handled = match Frame::decode(bytes) {
             _ if !is_open => Ok(None),
@@ -134,13 +215,11 @@ impl<P: Platform> State<P> {
         };
         link.consume(slot);
         match handled? {
-            Some(Frame::Grant(grant)) => self.handle_grant(link, slot, &grant),
-            Some(Frame::Abort(id)) => {
-                self.handle_abort(link, slot, id);
-                Ok(())
-            }
-            _ => Ok(()),
+            Some(Frame::Grant(grant)) => self.handle_grant(link, slot, &grant)?,
+            Some(Frame::Abort(id)) => self.handle_abort(link, slot, id),
+            _ => {}
         }
+        Ok(true)
     }
 
     /// Returns the frames that need the link, which has lent `body` for now.
@@ -235,7 +314,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Gives a message to the earliest receive that takes it, or keeps it as unexpected.
-    #[inline]
+    #[inline(never)]
     fn arrive(
         &mut self,
         mut earliest: Option<u32>,
@@ -243,12 +322,7 @@ impl<P: Platform> State<P> {
         description: &[u8],
         body: &[u8],
     ) -> Result<(), Violation> {
-        let Message {
-            status,
-            blocks,
-            send,
-            ..
-        } = message;
+        let Message { status, blocks, .. } = message;
         let (slot, is_eager) = (status.peer.slot, message.is_eager());
         while let Some(index) = earliest
             && self.requests[index].kind == Kind::Probe
@@ -284,10 +358,7 @@ impl<P: Platform> State<P> {
             );
             return self.handle_more(slot, body);
         }
-        let stored = self.store(message)?;
-        self.blocks
-            .append(&mut self.messages[stored].chain, description);
-        self.blocks.append(&mut self.messages[stored].chain, body);
+        let stored = self.keep(message, description, body)?;
         if remaining > 0 {
             self.peers[slot].inflow = Some(Inflow {
                 remaining,
@@ -298,10 +369,30 @@ impl<P: Platform> State<P> {
             self.unpost(index);
             self.bind(index, stored);
         } else {
-            self.counters.unexpected += 1;
-            self.arrived.push(stored, status.key(), send.to_bits());
+            self.leave_unexpected(stored);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn keep(
+        &mut self,
+        message: Message,
+        description: &[u8],
+        body: &[u8],
+    ) -> Result<u32, Violation> {
+        let stored = self.store(message)?;
+        let chain = &mut self.messages[stored].chain;
+        self.blocks.append(chain, description);
+        self.blocks.append(chain, body);
+        Ok(stored)
+    }
+
+    #[inline(always)]
+    fn leave_unexpected(&mut self, stored: u32) {
+        let Message { status, send, .. } = &self.messages[stored];
+        self.counters.unexpected += 1;
+        self.arrived.push(stored, status.key(), send.to_bits());
     }
 
     fn handle_more(&mut self, slot: u32, bytes: &[u8]) -> Result<(), Violation> {

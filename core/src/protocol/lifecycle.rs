@@ -198,6 +198,7 @@ impl<P: Platform> Engine<P> {
             state.end(index, Some(Error::Cancelled));
         }
         for slot in 0..state.peers.0.items().len() as u32 {
+            state.peers[slot].express_bytes_end = 0;
             state.activate(slot);
         }
     }

@@ -4,6 +4,7 @@
 //! when the link has room, so incoming frames can always be drained.
 
 mod ask;
+mod batch;
 mod cancel;
 mod collect;
 mod hold;
@@ -162,7 +163,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// The link of the peer in `slot`, and the state beside it.
-    #[inline]
+    #[inline(always)]
     fn split(&mut self, slot: u32) -> (&mut P::Link, &mut State<P>) {
         let link = self.state.peers[slot].link;
         (
@@ -173,20 +174,25 @@ impl<P: Platform> Engine<P> {
 }
 
 impl<P: Platform> State<P> {
-    #[inline]
+    #[inline(always)]
     fn take_link_events(&mut self, link: &mut P::Link) -> bool {
         let mut any = false;
         while let Some(event) = link.next_event() {
             any = true;
-            match event {
-                LinkEvent::Moved {
-                    id,
-                    buffer,
-                    finished,
-                } => self.handle_moved(id, buffer, finished),
-                LinkEvent::Closed { slot, cause } => self.handle_closed(slot, cause),
-            }
+            self.handle_link_event(event);
         }
         any
+    }
+
+    #[inline(never)]
+    fn handle_link_event(&mut self, event: LinkEvent<P::Buffer>) {
+        match event {
+            LinkEvent::Moved {
+                id,
+                buffer,
+                finished,
+            } => self.handle_moved(id, buffer, finished),
+            LinkEvent::Closed { slot, cause } => self.handle_closed(slot, cause),
+        }
     }
 }

@@ -7,7 +7,7 @@ use crate::Platform;
 use crate::link::{Link, Token};
 use crate::wire::{Frame, Standing, VERSION};
 
-/// What one poll writes to, or reads from, one peer. A frame counts as at least `FRAME_COST`.
+/// What one poll writes to, or reads from, one peer. Each frame also costs `FRAME_COST`.
 pub(super) const BUDGET_BYTES: usize = 256 << 10;
 pub(super) const FRAME_COST: usize = 256;
 
@@ -42,7 +42,7 @@ impl<P: Platform> Outlet<'_, P> {
     pub fn write_raw(&mut self, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<(), Stalled> {
         fill(self.lend(bytes)?);
         self.link.commit(self.slot, bytes);
-        self.spent += bytes.max(FRAME_COST);
+        self.spent += bytes + FRAME_COST;
         self.has_acted = true;
         Ok(())
     }

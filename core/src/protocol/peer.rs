@@ -10,7 +10,7 @@ use super::staging::Stage;
 use super::{LinkId, State};
 use crate::collections::{Linked, Links, List, some};
 use crate::link::Terms;
-use crate::wire::Credit;
+use crate::wire::{Credit, PLAIN_BYTES_MAX};
 use crate::{Cause, Error, Peer, Platform, Table};
 
 /// The lists in which requests wait for their peer's turn at the link.
@@ -53,6 +53,8 @@ pub(crate) struct PeerState {
     pub(super) handle: Peer,
     pub(super) link: LinkId,
     pub(super) terms: Terms,
+    /// Messages shorter than this fit one plain frame. Zero once this side is closing.
+    pub(super) express_bytes_end: u32,
     pub(super) life: Life,
     pub(super) courtesies: Courtesies,
     /// Whether it is in the engine's list of peers that have something to write.
@@ -109,6 +111,10 @@ impl PeerState {
             handle,
             link,
             terms,
+            express_bytes_end: (terms.frame_bytes_max - PLAIN_BYTES_MAX)
+                .min(terms.small_bytes_max.min(1 << 30) as usize)
+                as u32
+                + 1,
             life: Life::Open,
             courtesies: Courtesies::empty(),
             is_active: false,

@@ -71,10 +71,14 @@ impl<P: Platform> Engine<P> {
 
     fn inspect(&mut self, kind: Kind, from: Pattern) -> Result<RequestId, Error> {
         let state = &mut self.state;
-        let (key, found) = state.look(from, true)?;
-        let id = state.open(kind, Phase::Posted, None);
-        let described = state.descriptions.take();
-        state.requests[id.slot].described = described;
+        state.reserve()?;
+        state.reserve_description()?;
+        let (key, found) = state.find_stored(from)?;
+        if kind == Kind::Claim {
+            state.recall_scout_if_taken(key);
+        }
+        let id = state.open(kind);
+        let described = state.describe(id.slot);
         match found {
             Some(message) if kind == Kind::Probe => {
                 let description = &mut state.descriptions[described].description;
@@ -282,6 +286,7 @@ impl<P: Platform> State<P> {
     }
 
     #[cold]
+    #[inline(never)]
     pub(super) fn recall_scout(&mut self) {
         self.scout.hit = None;
         if let Some(index) = self.scout.request.take() {

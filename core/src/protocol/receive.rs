@@ -1,5 +1,7 @@
 //! Posting receives, and what a receive does once it has matched.
 
+use core::mem::ManuallyDrop;
+
 use super::inbound::Target;
 use super::peer::Work;
 use super::request::{Debt, Flags, Kind, Phase};
@@ -11,40 +13,74 @@ use crate::{Buffer, Error, Pattern, Platform, Refused, RequestId};
 
 impl<P: Platform> Engine<P> {
     /// Posts a receive, which takes the oldest message that fits and that no earlier receive takes.
-    #[inline]
+    #[inline(always)]
     pub fn receive(
         &mut self,
         from: Pattern,
         buffer: P::Buffer,
     ) -> Result<RequestId, Refused<P::Buffer>> {
+        self.post_with(Kind::Receive, buffer, |engine, index| {
+            engine.start_receive(index, &from)
+        })
+    }
+
+    #[inline(never)]
+    fn start_receive(&mut self, index: u32, from: &Pattern) -> Result<(), Error> {
         let state = &mut self.state;
-        match state
-            .check_target(&buffer)
-            .and_then(|()| state.look(from, false))
-        {
-            Ok((key, found)) => {
-                let id = state.open(Kind::Receive, Phase::Posted, Some(buffer));
-                self.post(id.slot, key, found);
-                Ok(id)
+        state.check_target(state.requests[index].buffer())?;
+        let (key, found) = state.find_stored(*from)?;
+        state.recall_scout_if_taken(key);
+        self.post(index, key, found);
+        Ok(())
+    }
+
+    /// Puts `buffer` in a new record, and takes it out again if `start` refuses. This much is
+    /// inlined, so that a buffer goes from the caller's registers to its record with no copy between.
+    #[inline(always)]
+    pub(super) fn post_with(
+        &mut self,
+        kind: Kind,
+        buffer: P::Buffer,
+        start: impl FnOnce(&mut Self, u32) -> Result<(), Error>,
+    ) -> Result<RequestId, Refused<P::Buffer>> {
+        // A buffer that unwinding might drop would have to stay in memory.
+        let buffer = ManuallyDrop::new(buffer);
+        if let Err(reason) = self.state.reserve() {
+            return Err(Refused {
+                buffer: ManuallyDrop::into_inner(buffer),
+                reason,
+            });
+        }
+        let id = self.state.open(kind);
+        let vacant = &mut self.state.requests[id.slot].buffer;
+        core::mem::forget(vacant.replace(ManuallyDrop::into_inner(buffer)));
+        match start(self, id.slot) {
+            Ok(()) => Ok(id),
+            Err(reason) => {
+                self.state.release(id.slot);
+                Err(Refused {
+                    buffer: self.state.requests[id.slot].take_buffer(),
+                    reason,
+                })
             }
-            Err(reason) => Err(Refused { buffer, reason }),
         }
     }
 
+    #[inline(never)]
+    fn take_stored(&mut self, index: u32, message: u32) {
+        let slot = self.state.messages[message].status.peer.slot;
+        self.state.arrived.remove(message);
+        self.state.bind(index, message);
+        self.flush_if_active(slot);
+    }
+
     /// Gives a new request the stored message that it found, or leaves it in the matcher.
-    #[inline]
+    #[inline(always)]
     pub(super) fn post(&mut self, index: u32, key: Key, found: Option<u32>) {
         let state = &mut self.state;
-        if state.requests[index].kind != Kind::Probe {
-            state.recall_scout_if_taken(key);
-        }
+
         match found {
-            Some(message) => {
-                let slot = state.messages[message].status.peer.slot;
-                state.arrived.remove(message);
-                state.bind(index, message);
-                self.flush_if_active(slot);
-            }
+            Some(message) => self.take_stored(index, message),
             None => {
                 state.posted.push(index, key);
                 if let Some(slot) = key.source() {
@@ -56,7 +92,7 @@ impl<P: Platform> Engine<P> {
 }
 
 impl<P: Platform> State<P> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_target(&self, buffer: &P::Buffer) -> Result<(), Error> {
         if buffer.is_writable() {
             self.check_memory(buffer)
@@ -65,18 +101,8 @@ impl<P: Platform> State<P> {
         }
     }
 
-    /// Checks that a request can be posted, and finds the oldest stored message that fits it.
-    #[inline]
-    pub(super) fn look(
-        &mut self,
-        pattern: Pattern,
-        described: bool,
-    ) -> Result<(Key, Option<u32>), Error> {
-        self.reserve(described)?;
-        self.find_stored(pattern)
-    }
-
-    #[inline]
+    /// Checks that a pattern can be posted, and finds the oldest stored message that fits it.
+    #[inline(always)]
     pub(super) fn find_stored(&mut self, pattern: Pattern) -> Result<(Key, Option<u32>), Error> {
         if self.is_closing {
             return Err(Error::Closing);
@@ -97,7 +123,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Takes a request out of the matcher. Its next phase is for the caller to set.
-    #[inline]
+    #[inline(always)]
     pub(super) fn unpost(&mut self, index: u32) {
         if let Some(slot) = self.posted.queue.key(index).source() {
             self.peers[slot].posted -= 1;
@@ -109,7 +135,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Gives a stored message to the receive or claim that has matched it.
-    #[inline]
+    #[inline(always)]
     pub(super) fn bind(&mut self, index: u32, stored: u32) {
         let (request, message) = (&mut self.requests[index], &mut self.messages[stored]);
         message.owner = index;
@@ -127,7 +153,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Starts to bring a matched message's bytes into a receive's buffer.
-    #[inline]
+    #[inline(always)]
     pub(super) fn fetch(&mut self, index: u32) {
         let request = &mut self.requests[index];
         if let Some(stored) = some(request.message)

@@ -75,6 +75,8 @@ bitflags::bitflags! {
         const COUNTED = 1 << 11;
         /// A peer's question cursor may rest on it.
         const PINNED = 1 << 12;
+        /// It has used fields beyond those of a plain small message, which must be reset.
+        const ELABORATE = 1 << 15;
         /// It is watched for a waker, and not for the completion queue.
         const SIGNALS = 1 << 13;
         /// It is the engine's own probe, which no caller's handle may name.
@@ -92,15 +94,19 @@ pub(super) enum Debt {
     Abort,
 }
 
+/// A plain small message touches only the fields up to `status`, so they are kept together.
+#[repr(C)]
 pub(crate) struct Request<B> {
     pub(super) generation: u32,
     pub(super) phase: Phase,
     pub(super) kind: Kind,
     pub(super) flags: Flags,
-    pub(super) links: [Links; 3],
+    pub(super) line: Links,
     pub(super) buffer: Option<B>,
     pub(super) status: Status,
     pub(super) error: Option<Error>,
+    /// Its links in the threads after [`LINE`].
+    links: [Links; 2],
     pub(super) debt: Option<Debt>,
     pub(super) work: Option<Work>,
     pub(super) offered: Methods,
@@ -126,6 +132,7 @@ impl<B> Default for Request<B> {
             phase: Phase::Free,
             kind: Kind::Send,
             flags: Flags::empty(),
+            line: Links::default(),
             links: Default::default(),
             buffer: None,
             status: Status {
@@ -153,14 +160,21 @@ impl<B> Default for Request<B> {
 }
 
 impl<B, const THREAD: usize> Linked<THREAD> for Request<B> {
-    #[inline]
+    #[inline(always)]
     fn links(&mut self) -> &mut Links {
-        &mut self.links[THREAD]
+        if THREAD == LINE {
+            &mut self.line
+        } else {
+            &mut self.links[THREAD - 1]
+        }
     }
 }
 
 impl<B> Request<B> {
-    #[inline]
+    /// How much of the record a plain small message touches.
+    pub(super) const PLAIN_BYTES: usize = core::mem::offset_of!(Self, error);
+
+    #[inline(always)]
     pub(super) fn has(&self, flags: Flags) -> bool {
         self.flags.intersects(flags)
     }
@@ -177,18 +191,37 @@ impl<B> Request<B> {
         self.status.peer.slot
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn buffer_mut(&mut self) -> &mut B {
         self.buffer
             .as_mut()
             .expect("a request that moves bytes has its buffer")
     }
 
-    pub(super) fn lend(&mut self) -> B {
-        self.flags.insert(Flags::LENT);
+    #[inline(always)]
+    pub(super) fn buffer(&self) -> &B {
+        self.buffer
+            .as_ref()
+            .expect("a request that moves bytes has its buffer")
+    }
+
+    /// Makes its handles stale.
+    #[inline(always)]
+    pub(super) fn retire(&mut self) {
+        self.phase = Phase::Free;
+        self.generation = self.generation.wrapping_add(1);
+    }
+
+    #[inline(always)]
+    pub(super) fn take_buffer(&mut self) -> B {
         self.buffer
             .take()
             .expect("a request that moves bytes has its buffer")
+    }
+
+    pub(super) fn lend(&mut self) -> B {
+        self.flags.insert(Flags::LENT);
+        self.take_buffer()
     }
 
     pub(super) fn restore(&mut self, buffer: B) {
@@ -211,50 +244,51 @@ impl Linked<0> for Described {
 }
 
 impl<P: Platform> State<P> {
-    /// Checks that there is room for a request, and for its description if it has one.
-    #[inline]
-    pub(super) fn reserve(&mut self, described: bool) -> Result<(), Error> {
-        if self.requests.is_full() || described && self.descriptions.is_full() {
-            return self.make_room(described);
+    /// Checks that there is room for a request.
+    #[inline(always)]
+    pub(super) fn reserve(&mut self) -> Result<(), Error> {
+        if self.requests.is_full() {
+            self.recall_scout();
         }
-        Ok(())
+        let (limit, capacity) = (Limit::Requests, self.limits.requests);
+        if self.requests.is_full() {
+            Err(Error::Full { limit, capacity })
+        } else {
+            Ok(())
+        }
     }
 
-    #[cold]
-    fn make_room(&mut self, described: bool) -> Result<(), Error> {
-        self.recall_scout();
-        if self.requests.is_full() {
-            Err(Error::Full {
-                limit: Limit::Requests,
-                capacity: self.limits.requests,
-            })
-        } else if described && self.descriptions.is_full() {
-            Err(Error::Full {
-                limit: Limit::Descriptions,
-                capacity: self.limits.descriptions,
-            })
+    /// Checks that there is room for a description.
+    pub(super) fn reserve_description(&mut self) -> Result<(), Error> {
+        if self.descriptions.is_full() {
+            self.recall_scout();
+        }
+        let (limit, capacity) = (Limit::Descriptions, self.limits.descriptions);
+        if self.descriptions.is_full() {
+            Err(Error::Full { limit, capacity })
         } else {
             Ok(())
         }
     }
 
     /// Takes the record that `reserve` found room for.
-    #[inline]
-    pub(super) fn open(
-        &mut self,
-        kind: Kind,
-        phase: Phase,
-        buffer: Option<P::Buffer>,
-    ) -> RequestId {
+    #[inline(always)]
+    pub(super) fn open(&mut self, kind: Kind) -> RequestId {
         let slot = self.requests.take();
         let request = &mut self.requests[slot];
-        (request.kind, request.phase, request.flags) = (kind, phase, Flags::empty());
-        (request.error, request.moved) = (None, 0);
-        request.buffer = buffer;
+        (request.kind, request.phase, request.flags) = (kind, Phase::Posted, Flags::empty());
         RequestId {
             slot,
             generation: request.generation,
         }
+    }
+
+    /// Gives a request the record that `reserve_description` found room for.
+    pub(super) fn describe(&mut self, index: u32) -> u32 {
+        let request = &mut self.requests[index];
+        request.flags.insert(Flags::ELABORATE);
+        request.described = self.descriptions.take();
+        request.described
     }
 
     pub(super) fn id(&self, index: u32) -> RequestId {
@@ -265,7 +299,7 @@ impl<P: Platform> State<P> {
     }
 
     /// The index of a request that the caller still owns.
-    #[inline]
+    #[inline(always)]
     pub(super) fn owned(&self, id: RequestId) -> Result<u32, Error> {
         let request = self
             .live(id)
@@ -273,7 +307,7 @@ impl<P: Platform> State<P> {
         request.map(|_| id.slot).ok_or(Error::StaleRequest)
     }
 
-    #[inline]
+    #[inline(always)]
     fn live(&self, id: RequestId) -> Option<&Request<P::Buffer>> {
         let request = self.requests.records().get(id.slot as usize)?;
         (request.generation == id.generation && request.phase != Phase::Free).then_some(request)
@@ -328,6 +362,7 @@ impl<P: Platform> State<P> {
     /// known from the envelope.
     pub(super) fn end(&mut self, index: u32, error: Option<Error>) {
         let request = &mut self.requests[index];
+        request.flags.insert(Flags::ELABORATE);
         request.error = error.or(request.error);
         match (
             core::mem::replace(&mut request.phase, Phase::Ending),
@@ -367,7 +402,7 @@ impl<P: Platform> State<P> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn finish(&mut self, index: u32) {
         let request = &mut self.requests[index];
         request.phase = Phase::Finished;
@@ -376,7 +411,8 @@ impl<P: Platform> State<P> {
         }
     }
 
-    fn hand_over(&mut self, index: u32) {
+    #[inline(never)]
+    pub(super) fn hand_over(&mut self, index: u32) {
         let request = &mut self.requests[index];
         if request.has(Flags::COUNTED) {
             request.flags.remove(Flags::COUNTED | Flags::ORDERED);
@@ -392,15 +428,18 @@ impl<P: Platform> State<P> {
         }
     }
 
-    /// Frees a finished request that is in no list.
-    #[inline]
+    /// Frees a finished request that is in no list, and drops its buffer.
     pub(super) fn free(&mut self, index: u32) {
+        self.release(index);
+        self.requests[index].buffer = None;
+    }
+
+    /// Frees a record, but leaves its buffer for the caller to take at once.
+    pub(super) fn release(&mut self, index: u32) {
         self.drop_description_of(index);
-        let request = &mut self.requests[index];
-        request.buffer = None;
-        request.phase = Phase::Free;
-        request.generation = request.generation.wrapping_add(1);
-        self.requests.release(index);
+        let request = self.requests.release(index);
+        (request.error, request.moved) = (None, 0);
+        request.retire();
     }
 
     #[inline]

@@ -1,13 +1,13 @@
 //! Posting sends, and writing their envelopes in order.
 
 use super::outbound::{Outlet, Stalled};
-use super::peer::Courtesies;
-use super::request::{Debt, Flags, Kind, LINE, Phase};
-use super::{Engine, State};
+use super::peer::{Courtesies, Peers};
+use super::request::{Debt, Flags, Kind, Phase};
+use super::{Counters, Engine, State};
 use crate::collections::{NONE, some};
 use crate::link::{Link, Method, Methods, Offer};
 use crate::wire::{Credit, Form, Frame, HEADER_BYTES, Header, MORE_BYTES, Plain};
-use crate::{Buffer, Device, Error, Outgoing, Platform, Refused, RequestId, Status};
+use crate::{Buffer, Device, Error, Outgoing, Peer, Platform, Refused, RequestId, Status, Table};
 
 /// Why the send queue has stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,116 +16,202 @@ pub(super) enum Queue {
     OutOfCredit,
 }
 
+impl Outgoing<'_> {
+    #[inline(always)]
+    fn plain(&self) -> Option<Plain> {
+        let is_plain = !self.synchronous && self.failure.is_none() && self.description.is_none();
+        is_plain.then_some(Plain {
+            context: self.context,
+            tag: self.tag,
+        })
+    }
+}
+
+/// The parts of the engine that the fast path needs: one frame, written in the call.
+struct Express<'a, P: Platform> {
+    links: &'a mut P::Table<P::Link>,
+    peers: &'a mut Peers<P>,
+    counters: &'a mut Counters,
+}
+
+impl<P: Platform> Express<'_, P> {
+    #[inline(always)]
+    fn send(self, to: Peer, plain: Plain, length: u64, fill: impl FnOnce(&mut [u8])) -> bool {
+        let Some(peer) = self.peers.0.items_mut().get_mut(to.slot as usize) else {
+            return false;
+        };
+        let can_go =
+            peer.handle == to && length < peer.express_bytes_end.into() && peer.queue.is_empty();
+        if !can_go {
+            return false;
+        }
+        let (cost, frame_bytes) = (
+            Credit::small_cost(length as u32),
+            plain.bytes() + length as usize,
+        );
+        let link = &mut self.links.items_mut()[peer.link.0 as usize];
+        let is_sent = peer.credit.covers(cost)
+            && !peer.owes_cut
+            && link.write(
+                to.slot,
+                frame_bytes,
+                #[inline(always)]
+                |room| fill(plain.encode(room)),
+            );
+        if is_sent {
+            peer.credit.spend(cost);
+            peer.eager_sent += 1;
+            self.counters.sent(length);
+        }
+        is_sent
+    }
+}
+
 impl<P: Platform> Engine<P> {
     /// Posts a send. It finishes when the buffer is free again, which may be before the message
     /// has arrived.
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         to: &Outgoing<'_>,
         buffer: P::Buffer,
     ) -> Result<RequestId, Refused<P::Buffer>> {
-        let length = buffer.length();
-        let sent = !self.state.requests.is_full()
-            && !buffer.is_on_device()
-            && self.inject(to, length, |room| buffer.read(0, room));
-        if !sent {
-            return self.enqueue(to, buffer);
-        }
-        Ok(self.state.open_send(to, Phase::Finished, buffer))
-    }
-
-    /// Sends a plain small message at once, with no request, or does nothing and says `false`.
-    #[inline]
-    pub fn try_send(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
-        self.inject(to, bytes.len() as u64, |room| room.copy_from_slice(bytes))
-    }
-
-    /// The fast path: one frame, written in the call.
-    #[inline]
-    fn inject(&mut self, to: &Outgoing<'_>, length: u64, fill: impl FnOnce(&mut [u8])) -> bool {
-        let Ok(peer) = self.state.peers.get(to.peer) else {
-            return false;
-        };
-        let (plain, cost) = (
-            Plain {
-                context: to.context,
-                tag: to.tag,
+        self.post_with(
+            Kind::Send,
+            buffer,
+            #[inline(always)]
+            |engine, index| {
+                let is_sent = to
+                    .plain()
+                    .is_some_and(|plain| engine.send_plain(index, to.peer, plain));
+                // A copy, so that on the fast path `to` need not be in memory.
+                if is_sent {
+                    Ok(())
+                } else {
+                    engine.enqueue(index, &{ *to })
+                }
             },
-            Credit::cost(length),
-        );
-        let can_go = !to.synchronous
-            && to.failure.is_none()
-            && to.description.is_none()
-            && peer.queue.is_empty()
-            && peer.credit.covers(cost)
-            && length <= peer.terms.small_bytes_max.into()
-            && length as usize <= peer.terms.frame_bytes_max - plain.bytes()
-            && !peer.owes_cut
-            && !self.state.is_closing;
-        if !can_go {
-            return false;
-        }
-        let slot = to.peer.slot;
-        let (link, state) = self.split(slot);
-        let frame_bytes = plain.bytes() + length as usize;
-        let Some(room) = link.lend(slot, frame_bytes) else {
-            return false;
-        };
-        fill(plain.encode(room));
-        link.commit(slot, frame_bytes);
-        let peer = &mut state.peers[slot];
-        peer.credit.spend(cost);
-        peer.eager_sent += 1;
-        state.counters.sent(length);
-        true
+        )
     }
 
     #[inline(never)]
-    fn enqueue(
-        &mut self,
-        to: &Outgoing<'_>,
-        buffer: P::Buffer,
-    ) -> Result<RequestId, Refused<P::Buffer>> {
+    fn send_plain(&mut self, index: u32, peer: Peer, plain: Plain) -> bool {
+        let State {
+            requests,
+            peers,
+            counters,
+            ..
+        } = &mut self.state;
+        let request = &mut requests[index];
+        let (Plain { context, tag }, length) = (plain, request.buffer().length());
+        let (failure, method) = (None, Method::Eager);
+        request.status = Status {
+            peer,
+            context,
+            tag,
+            length,
+            failure,
+            method,
+        };
+        (request.phase, request.flags) = (Phase::Finished, Flags::MATCHED);
+        let buffer = request.buffer();
+        let express = Express::<P> {
+            links: &mut self.links,
+            peers,
+            counters,
+        };
+        !buffer.is_on_device()
+            && express.send(
+                peer,
+                plain,
+                length,
+                #[inline(always)]
+                |room| buffer.read(0, room),
+            )
+    }
+
+    /// Sends a plain small message at once, with no request, or does nothing and says `false`.
+    #[inline(always)]
+    pub fn try_send(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
+        to.plain()
+            .is_some_and(|plain| self.send_bytes(to.peer, plain, bytes))
+    }
+
+    #[inline]
+    fn send_bytes(&mut self, peer: Peer, plain: Plain, bytes: &[u8]) -> bool {
+        let State {
+            peers, counters, ..
+        } = &mut self.state;
+        let express = Express::<P> {
+            links: &mut self.links,
+            peers,
+            counters,
+        };
+        express.send(
+            peer,
+            plain,
+            bytes.len() as u64,
+            #[inline(always)]
+            |room| P::Buffer::copy(room, bytes),
+        )
+    }
+
+    #[inline(never)]
+    fn enqueue(&mut self, index: u32, to: &Outgoing<'_>) -> Result<(), Error> {
         let state = &mut self.state;
-        if let Err(reason) = state.check_send(to, &buffer) {
-            return Err(Refused { buffer, reason });
-        }
-        let is_on_device = buffer.is_on_device();
-        let id = state.open_send(to, Phase::Queued, buffer);
-        let request = &mut state.requests[id.slot];
+        state.check_send(index, to)?;
+        let request = &mut state.requests[index];
+        let (length, is_on_device) = (request.buffer().length(), request.buffer().is_on_device());
+        let Outgoing {
+            peer,
+            context,
+            tag,
+            failure,
+            ..
+        } = *to;
+        request.status = Status {
+            peer,
+            context,
+            tag,
+            length,
+            failure,
+            method: Method::Eager,
+        };
+        (request.phase, request.flags) = (Phase::Queued, Flags::MATCHED);
         request.flags.set(Flags::SYNCHRONOUS, to.synchronous);
         request.flags.set(Flags::ON_DEVICE, is_on_device);
         if let Some(description) = to.description {
-            request.described = state.descriptions.take();
-            state.descriptions[request.described]
+            let described = state.describe(index);
+            state.descriptions[described]
                 .description
                 .assign(description);
         }
-        state.count(id.slot);
+        state.count(index);
         let peer = &mut state.peers[to.peer.slot];
-        peer.queue.push(state.requests.records_mut(), id.slot);
-        peer.holder.unshown.get_or_insert(id.slot);
+        peer.queue.push(state.requests.records_mut(), index);
+        peer.holder.unshown.get_or_insert(index);
         state.activate(to.peer.slot);
         self.flush(to.peer.slot);
-        Ok(id)
+        Ok(())
     }
 }
 
 impl<P: Platform> State<P> {
-    fn check_send(&mut self, to: &Outgoing<'_>, buffer: &P::Buffer) -> Result<(), Error> {
+    fn check_send(&mut self, index: u32, to: &Outgoing<'_>) -> Result<(), Error> {
         if self.is_closing {
             return Err(Error::Closing);
         }
         self.peers.get(to.peer)?.refusal().map_or(Ok(()), Err)?;
-        self.check_memory(buffer)?;
+        let request = &self.requests[index];
+        self.check_memory(request.buffer())?;
         if let Some(description) = to.description {
-            description.check(buffer.length())?;
+            description.check(request.buffer().length())?;
+            self.reserve_description()?;
         }
-        self.reserve(to.description.is_some())
+        Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn check_memory(&self, buffer: &P::Buffer) -> Result<(), Error> {
         let is_unreachable = buffer.is_on_device() && self.device.slot_bytes() == 0;
         if is_unreachable {
@@ -135,38 +221,12 @@ impl<P: Platform> State<P> {
         }
     }
 
-    #[inline]
-    fn open_send(&mut self, to: &Outgoing<'_>, phase: Phase, buffer: P::Buffer) -> RequestId {
-        let (
-            Outgoing {
-                peer,
-                context,
-                tag,
-                failure,
-                ..
-            },
-            length,
-        ) = (*to, buffer.length());
-        let id = self.open(Kind::Send, phase, Some(buffer));
-        let request = &mut self.requests[id.slot];
-        request.flags = Flags::MATCHED;
-        request.status = Status {
-            peer,
-            context,
-            tag,
-            length,
-            failure,
-            method: Method::Eager,
-        };
-        id
-    }
-
     /// Takes a send out of its peer's queue.
     pub(super) fn dequeue(&mut self, index: u32) {
         let request = &self.requests[index];
         let peer = &mut self.peers[request.slot()];
         if peer.holder.unshown == Some(index) {
-            peer.holder.unshown = some(request.links[LINE].next);
+            peer.holder.unshown = some(request.line.next);
         }
         peer.queue.remove(self.requests.records_mut(), index);
         self.unshow(index);

@@ -1,7 +1,7 @@
 //! Messages that are kept at the receiver, and the credit that pays for their room.
 
 use super::State;
-use crate::collections::{Blocks, Chain, Linked, Links, NONE, blocks_for, some};
+use crate::collections::{BLOCK_BYTES, Blocks, Chain, Linked, Links, NONE, blocks_for, some};
 use crate::link::{Method, Methods, Offer};
 use crate::tensor::ENCODED_BYTES_MAX;
 use crate::wire::Credit;
@@ -25,7 +25,7 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(status: Status, blocks: u32) -> Self {
         Self {
             links: Links::default(),
@@ -99,6 +99,15 @@ impl Credit {
         }
     }
 
+    /// [`cost`](Self::cost), for the fast paths.
+    #[inline(always)]
+    pub(super) fn small_cost(bytes: u32) -> Self {
+        Self {
+            messages: 1,
+            blocks: ((u64::from(bytes) + BLOCK_BYTES as u64 - 1) / BLOCK_BYTES as u64) as u32,
+        }
+    }
+
     #[inline]
     pub(super) fn covers(self, cost: Self) -> bool {
         self.messages >= cost.messages && self.blocks >= cost.blocks
@@ -128,13 +137,13 @@ impl<P: Platform> State<P> {
     }
 
     /// Whether enough room has come free to be worth a frame to a sender that is not waiting.
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_credit_due(&self, slot: u32) -> bool {
         let (freed, allowance) = (self.peers[slot].freed, self.allowance());
         freed.messages > allowance.messages / 4 || freed.blocks > allowance.blocks / 4
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn refund(&mut self, slot: u32, cost: Credit) {
         self.peers[slot].freed.add(cost);
         if self.is_credit_due(slot) {
@@ -143,7 +152,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Keeps a message that has no bytes yet, if its sender had the credit.
-    #[inline]
+    #[inline(always)]
     pub(super) fn store(&mut self, message: Message) -> Result<u32, Violation> {
         let (slot, cost) = (
             message.status.peer.slot,
@@ -171,7 +180,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Frees a message that is in no list and has no owner, and drops any bytes still to come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn drop_message(&mut self, index: u32) {
         let message = &mut self.messages[index];
         let (slot, cost) = (
@@ -191,7 +200,7 @@ impl<P: Platform> State<P> {
         self.refund(slot, cost);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn drop_message_of(&mut self, request: u32) {
         if let Some(message) = some(self.requests[request].message) {
             self.requests[request].message = NONE;

@@ -5,14 +5,14 @@ use bytemuck::Pod;
 use super::{Buffer, Region};
 
 /// Runs `call` with a buffer for `elements`, which it must hand back.
-#[inline]
+#[inline(always)]
 pub(crate) fn lend<T: Pod, R>(elements: &[T], call: impl FnOnce(Buffer) -> (Buffer, R)) -> R {
     // SAFETY: the borrow outlasts the buffer, which is only read.
     with(unsafe { Region::of(elements, false) }, call)
 }
 
 /// Runs `call` with a writable buffer for `elements`, which it must hand back.
-#[inline]
+#[inline(always)]
 pub(crate) fn lend_mut<T: Pod, R>(
     elements: &mut [T],
     call: impl FnOnce(Buffer) -> (Buffer, R),
@@ -21,7 +21,7 @@ pub(crate) fn lend_mut<T: Pod, R>(
     with(unsafe { Region::of(&raw mut *elements, true) }, call)
 }
 
-#[inline]
+#[inline(always)]
 fn with<R>(region: Region, call: impl FnOnce(Buffer) -> (Buffer, R)) -> R {
     /// Unwinding would end the borrow while the engine still has its address.
     struct AbortOnUnwind;

@@ -15,6 +15,21 @@ struct Owner {
     drop: unsafe fn(*mut Room),
 }
 
+impl Owner {
+    #[inline(always)]
+    fn of<M: Memory>() -> &'static Self {
+        &const {
+            // SAFETY: it is called once, on room that holds an `M`.
+            let drop = |room: *mut Room| unsafe { room.cast::<M>().drop_in_place() };
+            Self {
+                type_id: TypeId::of::<M>(),
+                name: std::any::type_name::<M>,
+                drop,
+            }
+        }
+    }
+}
+
 /// A posted buffer whose type is no longer known, as the completion queue returns it.
 pub struct Buffer {
     region: Region,
@@ -23,21 +38,13 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new<M: Memory>(memory: M) -> Self {
         const {
             let fits = size_of::<M>() <= size_of::<Room>() && align_of::<M>() <= align_of::<Room>();
             assert!(fits, "a Memory is at most four words");
         }
-        let owner = &const {
-            // SAFETY: it is called once, on room that holds an `M`.
-            let drop = |room: *mut Room| unsafe { room.cast::<M>().drop_in_place() };
-            Owner {
-                type_id: TypeId::of::<M>(),
-                name: std::any::type_name::<M>,
-                drop,
-            }
-        };
+        let owner = Owner::of::<M>();
         let mut room = Room::uninit();
         // SAFETY: an `M` fits. Its region stays valid as the room moves, and the room is not an `M`
         // to the compiler, so moving it asserts nothing about the bytes.
@@ -51,31 +58,34 @@ impl Buffer {
     }
 
     /// Whether it was posted as an `M`.
-    #[inline]
+    #[inline(always)]
     pub fn is<M: Memory>(&self) -> bool {
-        self.owner.type_id == TypeId::of::<M>()
+        std::ptr::eq(self.owner, Owner::of::<M>()) || self.owner.type_id == TypeId::of::<M>()
     }
 
     /// The buffer as it was posted, or itself again if that was not as an `M`.
-    #[inline]
+    #[inline(always)]
     pub fn downcast<M: Memory>(self) -> Result<M, Self> {
-        if !self.is::<M>() {
-            return Err(self);
+        if self.is::<M>() {
+            Ok(self.restore())
+        } else {
+            Err(self)
         }
-        // SAFETY: the room holds an `M`, which is not dropped here.
-        Ok(unsafe { ManuallyDrop::new(self).room.as_ptr().cast::<M>().read() })
     }
 
     /// The buffer of a request that is known to have been posted with an `M`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn restore<M: Memory>(self) -> M {
-        self.downcast()
-            .expect("a request's handle has its buffer's type")
+        // A buffer that unwinding might drop would have to stay in memory.
+        let buffer = ManuallyDrop::new(self);
+        assert!(buffer.is::<M>(), "a request's handle has its buffer's type");
+        // SAFETY: the room holds an `M`, which is not dropped here.
+        unsafe { buffer.room.as_ptr().cast::<M>().read() }
     }
 }
 
 impl Drop for Buffer {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         // SAFETY: the room holds the owner's type, and is not used again.
         unsafe { (self.owner.drop)(&mut self.room) }
@@ -94,27 +104,37 @@ impl std::fmt::Debug for Buffer {
 }
 
 impl tensorway_core::Buffer for Buffer {
-    #[inline]
+    #[inline(always)]
     fn length(&self) -> u64 {
         self.region.view.length()
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self, position: u64, into: &mut [u8]) {
         self.region.view.read(position, into);
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, position: u64, from: &[u8]) {
         self.view_mut().write(position, from);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn copy(into: &mut [u8], from: &[u8]) {
+        tensorway_shm::copy_bytes(into, from);
+    }
+
+    #[inline(always)]
+    fn prefetch(&self) {
+        tensorway_shm::prefetch(self.region.view.base(), 1);
+    }
+
+    #[inline(always)]
     fn is_writable(&self) -> bool {
         self.region.is_writable
     }
 
-    #[inline]
+    #[inline(always)]
     fn element_bytes(&self) -> u32 {
         if self.region.is_scattered {
             self.region.element_bytes
@@ -125,18 +145,18 @@ impl tensorway_core::Buffer for Buffer {
 }
 
 impl Addressable for Buffer {
-    #[inline]
+    #[inline(always)]
     fn view(&self) -> &View {
         &self.region.view
     }
 
-    #[inline]
+    #[inline(always)]
     fn view_mut(&mut self) -> &mut View {
         assert!(self.region.is_writable, "a read-only buffer was written to");
         &mut self.region.view
     }
 
-    #[inline]
+    #[inline(always)]
     fn is_borrowed(&self) -> bool {
         self.region.is_borrowed
     }

@@ -84,7 +84,7 @@ impl Endpoint {
     }
 
     /// Gets a borrowed buffer back, whatever happens.
-    #[inline]
+    #[inline(always)]
     fn conclude(
         &mut self,
         posted: Result<RequestId, Refused<Buffer>>,
@@ -105,7 +105,7 @@ impl Endpoint {
         };
         let result = completion
             .result()
-            .inspect_err(|error| trace_failure(id, error));
+            .inspect_err(|&error| trace_failure(id, error));
         (completion.buffer, result)
     }
 

@@ -23,7 +23,7 @@ pub struct Queued {
     pub completion: Completion<Buffer>,
 }
 
-#[cold]
+#[inline(always)]
 fn refused<M: Memory>(Refused { buffer, reason }: Refused<Buffer>) -> Refused<M> {
     Refused {
         buffer: buffer.restore(),
@@ -34,7 +34,7 @@ fn refused<M: Memory>(Refused { buffer, reason }: Refused<Buffer>) -> Refused<M>
 impl Endpoint {
     /// Posts a send of `memory`, which comes back when the request is collected. A finished send
     /// means that the buffer is free, not that the message has arrived.
-    #[inline]
+    #[inline(always)]
     pub fn post_send<'a, M: Memory>(
         &mut self,
         to: impl Into<Outgoing<'a>>,
@@ -49,7 +49,7 @@ impl Endpoint {
 
     /// Posts a receive into `memory`, which comes back when the request is collected. Its length
     /// does not change: the status says how much of it was filled.
-    #[inline]
+    #[inline(always)]
     pub fn post_receive<M: Memory>(
         &mut self,
         from: impl Into<Pattern>,
@@ -97,29 +97,30 @@ impl Endpoint {
     }
 
     /// Collects a request if it has finished. It does no work: see [`poll`](Self::poll).
-    #[inline]
+    #[inline(always)]
     pub fn take<M: Memory>(
         &mut self,
         request: &mut Request<M>,
     ) -> Result<Option<Completion<M>>, Error> {
-        let completion = self.engine.take(self.registry.check(&request.ticket)?)?;
-        Ok(completion.map(
-            |Completion {
-                 buffer,
-                 status,
-                 error,
-             }| {
-                request.ticket.spend();
-                if let Some(error) = &error {
-                    trace_failure(request.id(), error);
-                }
-                Completion {
-                    buffer: buffer.restore(),
-                    status,
-                    error,
-                }
-            },
-        ))
+        let id = self.registry.check(&request.ticket)?;
+        let Some(Completion {
+            buffer,
+            status,
+            error,
+        }) = self.engine.take(id)?
+        else {
+            return Ok(None);
+        };
+        let buffer = buffer.restore();
+        request.ticket.spend();
+        if let Some(error) = error {
+            trace_failure(id, error);
+        }
+        Ok(Some(Completion {
+            buffer,
+            status,
+            error,
+        }))
     }
 
     /// Whether a request is ready to be collected. It does no work: see [`poll`](Self::poll).
@@ -133,23 +134,25 @@ impl Endpoint {
     ///
     /// An error ends only the wait. A wait on an unmatched any-source receive ends with
     /// [`Error::PeerLost`] once for each peer that dies, and the receive stays posted.
-    #[inline]
+    #[inline(always)]
     pub fn wait<M: Memory>(&mut self, request: &mut Request<M>) -> Result<Completion<M>, Error> {
         self.wait_until(request, None)
     }
 
     /// [`wait`](Self::wait), which also ends with [`Error::TimedOut`] at the deadline.
-    #[inline]
+    #[inline(always)]
     pub fn wait_until<M: Memory>(
         &mut self,
         request: &mut Request<M>,
         deadline: impl Into<Option<Instant>>,
     ) -> Result<Completion<M>, Error> {
-        let id = self.registry.check(&request.ticket)?;
-        if !self.engine.is_finished(id)? {
-            self.await_finish(id, deadline.into())?;
+        let deadline = deadline.into();
+        loop {
+            if let Some(completion) = self.take(request)? {
+                return Ok(completion);
+            }
+            self.await_finish(request.id(), deadline)?;
         }
-        self.take(request)?.ok_or(Error::StaleRequest)
     }
 
     /// Waits until one of `ids` has finished, and gives its index. It collects nothing, and ends
@@ -228,7 +231,7 @@ impl Endpoint {
         }
         let (id, token) = self.engine.next_finished()?;
         let completion = self.engine.take(id).ok()??;
-        if let Some(error) = &completion.error {
+        if let Some(error) = completion.error {
             trace_failure(id, error);
         }
         Some(Queued {

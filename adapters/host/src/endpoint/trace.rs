@@ -4,7 +4,7 @@ use super::Endpoint;
 use crate::{Cause, Error, Event, RequestId};
 
 #[cold]
-pub(super) fn trace_failure(request: RequestId, error: &Error) {
+pub(super) fn trace_failure(request: RequestId, error: Error) {
     tracing::debug!(?request, %error, "a request failed");
 }
 

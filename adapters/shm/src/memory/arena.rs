@@ -19,12 +19,11 @@ use rustix::fs::{FallocateFlags, SealFlags};
 use rustix::mm::{Advice, MprotectFlags, ProtFlags};
 use rustix::process::Resource;
 
-use super::mapping::{ForkGuard, Mapping, create_file};
+use super::mapping::{ForkGuard, HUGE_PAGE_BYTES, Mapping, create_file};
 
 const LINE_BYTES: usize = 64;
 /// Blocks of this size or more are whole pages, and go back to the system when they are freed.
 const LARGE_BYTES: usize = 256 << 10;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 
 pub(crate) struct Arena {
     pub file: OwnedFd,

@@ -10,12 +10,30 @@ pub(crate) enum Stores {
     Streaming,
 }
 
+pub(super) use vector::prefetch_to_write;
+
 /// Shorter runs are not worth aligning for streaming stores.
 const STREAM_BYTES_MIN: usize = 512;
+
+/// Starts to bring `bytes` from `start` into the cache. Any address is harmless.
+#[inline(always)]
+pub fn prefetch(start: *const u8, bytes: usize) {
+    for offset in (0..bytes - 1).step_by(64).chain([bytes - 1]) {
+        prefetch_to_write(start.wrapping_add(offset));
+    }
+}
 
 /// The instructions that large copies use on this processor.
 pub fn copy_kernel() -> &'static str {
     vector::name()
+}
+
+/// `copy_from_slice`, tuned for the lengths of messages and for lines that another core has.
+#[inline(always)]
+pub fn copy_bytes(into: &mut [u8], from: &[u8]) {
+    assert_eq!(into.len(), from.len());
+    // SAFETY: they are slices of that length, and one is exclusive.
+    unsafe { copy(into.as_mut_ptr(), from.as_ptr(), from.len()) }
 }
 
 /// # Safety
@@ -196,6 +214,14 @@ mod vector {
         }
     }
 
+    #[inline]
+    pub fn prefetch_to_write(address: *const u8) {
+        // SAFETY: a prefetch of any address is harmless, and a processor without this one skips it.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+        };
+    }
+
     /// Orders streaming stores before whatever publishes them.
     pub fn finish() {
         // SAFETY: every x86-64 processor has SSE.
@@ -213,6 +239,8 @@ mod vector {
         // SAFETY: the caller's.
         unsafe { super::copy(to, from, bytes) }
     }
+
+    pub fn prefetch_to_write(_: *const u8) {}
 
     pub fn finish() {}
 }

@@ -1,6 +1,8 @@
 //! Sealed memfds and their mappings.
 
 use std::io;
+use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
@@ -14,6 +16,20 @@ use crate::sync::Span;
 /// With these, no holder of the file can make another's access fault.
 pub(super) const FIXED_SIZE: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW);
 pub(super) const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
+
+pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+/// Asks for huge pages in a table, past its first few hundred kilobytes. Deep queues are looked up
+/// at random, and would miss the TLB each time; shallow ones stay as cheap as they were.
+pub fn prefer_huge_pages<T>(table: &mut [MaybeUninit<T>]) {
+    let Range { start, end } = table.as_mut_ptr_range();
+    let first = start
+        .cast::<u8>()
+        .map_addr(|start| (start + (256 << 10)).next_multiple_of(HUGE_PAGE_BYTES));
+    let bytes = end.addr().saturating_sub(first.addr()) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    // SAFETY: the range is within the table, and the advice changes no contents.
+    let _ = unsafe { rustix::mm::madvise(first.cast(), bytes, Advice::LinuxHugepage) };
+}
 
 /// A file of `bytes` zeros, none of them backed yet.
 pub(super) fn create_file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
@@ -91,21 +107,27 @@ impl Segment {
         Mapping::shared(file, bytes, READ_WRITE).map(Self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn words(&self) -> &[AtomicU64] {
         // SAFETY: the mapping is aligned, cannot shrink, and lives as long as `self`. Atomics may
         // change at any time.
         unsafe { std::slice::from_raw_parts(self.0.start.cast(), self.0.bytes / 8) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn start_of(&self, Span { offset, length }: Span) -> *mut u8 {
         assert!(offset <= self.0.bytes && length <= self.0.bytes - offset);
         self.0.start.wrapping_add(offset)
     }
 
+    /// Starts to take a cache line from the peer, so that a later store does not wait for it.
+    #[inline(always)]
+    pub fn prefetch_to_write(&self, offset: usize) {
+        super::copy::prefetch_to_write(self.0.start.wrapping_add(offset));
+    }
+
     /// A frame that the peer has published.
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self, span: Span) -> &[u8] {
         // SAFETY: the span is in bounds, and the ring's protocol keeps a correct peer out of it. A
         // faulty peer can change the bytes, so readers copy each field out before they check it.
@@ -113,7 +135,7 @@ impl Segment {
     }
 
     /// Room that the peer has given back.
-    #[inline]
+    #[inline(always)]
     pub fn bytes_mut(&mut self, span: Span) -> &mut [u8] {
         // SAFETY: as for `bytes`; this side only writes to it.
         unsafe { std::slice::from_raw_parts_mut(self.start_of(span), span.length) }
@@ -140,8 +162,9 @@ impl ForkGuard {
         Ok(Self(page))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn is_child(&self) -> bool {
-        self.0.words()[0].load(Relaxed) == 0
+        // SAFETY: the page is aligned, lives as long as `self`, and is only used as an atomic.
+        unsafe { AtomicU64::from_ptr(self.0.0.start.cast()) }.load(Relaxed) == 0
     }
 }

@@ -67,7 +67,7 @@ impl View {
     /// # Panics
     ///
     /// If they go past its length.
-    #[inline]
+    #[inline(always)]
     pub fn read(&self, position: u64, into: &mut [u8]) {
         if self.plan.is_some() {
             return self.read_with(position, into, Stores::Cached);
@@ -87,7 +87,7 @@ impl View {
     /// # Panics
     ///
     /// If they go past its length.
-    #[inline]
+    #[inline(always)]
     pub fn write(&mut self, position: u64, from: &[u8]) {
         if self.plan.is_some() {
             return self.write_with(position, from, Stores::Cached);
@@ -102,7 +102,7 @@ impl View {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&self, position: u64, bytes: usize) -> *mut u8 {
         assert!(position <= self.length && bytes as u64 <= self.length - position);
         self.base.wrapping_add(position as usize)

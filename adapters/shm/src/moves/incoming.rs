@@ -117,7 +117,7 @@ impl<B: Addressable> Moves<B> {
     fn drain(&mut self, shared: &Shared, stores: Stores) -> Result<bool, Cause> {
         let (words, mut spent) = (shared.pair.words(), 0);
         while spent < TURN_UNITS
-            && let Some((span, _)) = self.reader.peek(words)?
+            && let Some(span) = self.reader.peek(words)?
         {
             let (header, payload) = shared
                 .pair

@@ -34,8 +34,8 @@ pub(crate) struct Channel<S> {
     sent: bool,
     acknowledged: bool,
     consumed: bool,
-    /// The frame last peeked at: its length in the ring, or none for the lane.
-    peeked: Option<usize>,
+    /// The frame last peeked at: its length in the ring, or zero for the lane.
+    peeked: usize,
 }
 
 impl<S: Shape> Channel<S> {
@@ -48,16 +48,32 @@ impl<S: Shape> Channel<S> {
             sent: false,
             acknowledged: false,
             consumed: false,
-            peeked: None,
+            peeked: 0,
         }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn read_position(&self) -> u64 {
+        self.reader.position
+    }
+
+    #[inline(always)]
+    pub fn write_position(&self) -> u64 {
+        self.writer.position
+    }
+
+    /// Where a position of the outgoing ring is.
+    #[inline(always)]
+    pub fn write_offset(&self, position: u64) -> usize {
+        self.writer.site.offset::<S>(position)
+    }
+
+    #[inline(always)]
     fn takes_lane(&self, length: usize) -> bool {
         length <= LANE_FRAME_BYTES_MAX && self.sent == self.acknowledged
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, words: &[impl Word], length: usize) -> Option<Span> {
         if self.takes_lane(length) {
             return Some(Span {
@@ -68,7 +84,7 @@ impl<S: Shape> Channel<S> {
         self.writer.reserve(words, length)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, words: &[impl Word], length: usize) {
         if !self.takes_lane(length) {
             return self.writer.publish(words, length, self.consumed.into());
@@ -79,11 +95,11 @@ impl<S: Shape> Channel<S> {
         words[self.lane_out / 8].store(header, Release);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self, words: &[impl Word]) -> Result<Option<Span>, Garbled> {
         // The ring comes first: having seen a frame there, this side also sees any lane frame that
         // was sent before it.
-        let in_ring = self.reader.peek(words)?;
+        let (in_ring, mark) = self.reader.glance(words);
         let lane = words[self.lane_in / 8].load(Acquire);
         let is_new = (lane & TURN != 0) != self.consumed;
         if is_new
@@ -93,27 +109,28 @@ impl<S: Shape> Channel<S> {
             if length > LANE_FRAME_BYTES_MAX {
                 return Err(Garbled);
             }
-            (self.peeked, self.acknowledged) = (None, lane & ACKNOWLEDGED != 0);
+            (self.peeked, self.acknowledged) = (0, lane & ACKNOWLEDGED != 0);
             return Ok(Some(Span {
                 offset: self.lane_in + HEADER_BYTES,
                 length,
             }));
         }
-        Ok(in_ring.map(|(span, mark)| {
-            (self.peeked, self.acknowledged) = (Some(span.length), mark != 0);
-            span
-        }))
+        let Some(span) = Reader::<S>::check(in_ring)? else {
+            return Ok(None);
+        };
+        (self.peeked, self.acknowledged) = (span.length, mark != 0);
+        Ok(Some(span))
     }
 
     /// Passes the frame last peeked at, and says whether room went back to the writer.
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self, words: &[impl Word]) -> bool {
         match self.peeked {
-            Some(length) => self.reader.consume(words, length),
-            None => {
+            0 => {
                 self.consumed = !self.consumed;
                 false
             }
+            length => self.reader.consume(words, length),
         }
     }
 }

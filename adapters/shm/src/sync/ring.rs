@@ -23,7 +23,7 @@ pub(crate) trait Shape {
     /// The ring and its slack.
     const FOOTPRINT: usize = Self::BYTES + HEADER_BYTES + Self::FRAME_BYTES_MAX;
 
-    #[inline]
+    #[inline(always)]
     fn stride(length: usize) -> u64 {
         const {
             let stride_max = HEADER_BYTES + Self::FRAME_BYTES_MAX + Self::ALIGNMENT;
@@ -32,7 +32,7 @@ pub(crate) trait Shape {
                 "the writer could starve"
             );
         }
-        (HEADER_BYTES + length).next_multiple_of(Self::ALIGNMENT) as u64
+        ((HEADER_BYTES + length + Self::ALIGNMENT - 1) & !(Self::ALIGNMENT - 1)) as u64
     }
 }
 
@@ -44,14 +44,14 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    #[inline]
-    fn offset<S: Shape>(self, position: u64) -> usize {
+    #[inline(always)]
+    pub fn offset<S: Shape>(self, position: u64) -> usize {
         self.ring + position as usize % S::BYTES
     }
 }
 
 pub(crate) struct Writer<S> {
-    site: Site,
+    pub site: Site,
     pub position: u64,
     /// The reader's position when it was last looked at.
     returned: u64,
@@ -69,7 +69,7 @@ impl<S: Shape> Writer<S> {
     }
 
     /// Where the next frame goes, if there is room for it.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, words: &[impl Word], length: usize) -> Option<Span> {
         let end = self.position + S::stride(length) + HEADER_BYTES as u64;
         if end.wrapping_sub(self.returned) > S::BYTES as u64 {
@@ -83,7 +83,7 @@ impl<S: Shape> Writer<S> {
     }
 
     /// Publishes the reserved frame, with 32 bits of the caller's in its header.
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, words: &[impl Word], length: usize, mark: u32) {
         let header = self.site.offset::<S>(self.position);
         self.position += S::stride(length);
@@ -109,24 +109,36 @@ impl<S: Shape> Reader<S> {
         }
     }
 
-    /// The next frame and its mark.
-    #[inline]
-    pub fn peek(&self, words: &[impl Word]) -> Result<Option<(Span, u32)>, Garbled> {
+    /// The next frame.
+    #[inline(always)]
+    pub fn peek(&self, words: &[impl Word]) -> Result<Option<Span>, Garbled> {
+        Self::check(self.glance(words).0)
+    }
+
+    /// The frame that a glance has seen, if it was one.
+    #[inline(always)]
+    pub fn check(span: Span) -> Result<Option<Span>, Garbled> {
+        match span.length {
+            0 => Ok(None),
+            length if length <= S::FRAME_BYTES_MAX => Ok(Some(span)),
+            _ => Err(Garbled),
+        }
+    }
+
+    /// What the next header says, unchecked: a frame and its mark.
+    #[inline(always)]
+    pub fn glance(&self, words: &[impl Word]) -> (Span, u32) {
         let offset = self.site.offset::<S>(self.position);
         let header = words[offset / 8].load(Acquire);
         let span = Span {
             offset: offset + HEADER_BYTES,
             length: header as u32 as usize,
         };
-        match span.length {
-            0 => Ok(None),
-            length if length <= S::FRAME_BYTES_MAX => Ok(Some((span, (header >> 32) as u32))),
-            _ => Err(Garbled),
-        }
+        (span, (header >> 32) as u32)
     }
 
     /// Passes a frame, and says whether room went back to the writer.
-    #[inline]
+    #[inline(always)]
     pub fn consume(&mut self, words: &[impl Word], length: usize) -> bool {
         self.position += S::stride(length);
         let is_due = self.position - self.returned >= S::RETURN_BYTES as u64;
