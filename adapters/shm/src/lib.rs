@@ -15,7 +15,7 @@ mod sync;
 pub use connection::Reach;
 pub use link::{SMALL_BYTES_MAX, ShmLink};
 pub use memory::{
-    Addressable, Mappable, Plan, View, copy_bytes, copy_kernel, prefer_huge_pages, prefetch,
+    Addressable, Mappable, Plan, Target, View, copy_bytes, copy_kernel, prefer_huge_pages, prefetch,
 };
 pub use pair::PAIR_BYTES;
 pub use setup::refuse;

@@ -3,7 +3,7 @@
 use std::any::TypeId;
 use std::mem::{ManuallyDrop, MaybeUninit};
 
-use tensorway_shm::{Addressable, View};
+use tensorway_shm::{Addressable, Target, View};
 
 use super::{Memory, Region};
 
@@ -116,7 +116,7 @@ impl tensorway_core::Buffer for Buffer {
 
     #[inline(always)]
     fn write(&mut self, position: u64, from: &[u8]) {
-        self.view_mut().write(position, from);
+        self.target().write(position, from);
     }
 
     #[inline(always)]
@@ -151,9 +151,9 @@ impl Addressable for Buffer {
     }
 
     #[inline(always)]
-    fn view_mut(&mut self) -> &mut View {
+    fn target(&mut self) -> Target<'_> {
         assert!(self.region.is_writable, "a read-only buffer was written to");
-        &mut self.region.view
+        self.region.view.target()
     }
 
     #[inline(always)]

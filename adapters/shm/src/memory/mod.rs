@@ -15,4 +15,4 @@ pub use mapping::prefer_huge_pages;
 pub(crate) use mapping::{ForkGuard, Segment};
 pub use plan::Plan;
 pub(crate) use remote::{Place, Remote, RemoteArena, peer_process};
-pub use view::{Addressable, View};
+pub use view::{Addressable, Target, View};

@@ -12,7 +12,7 @@ use tensorway_core::layout::{Layout, Row};
 
 use super::copy::{Runs, Stores, copy_runs};
 use super::mapping::{Mapping, READ_WRITE, sealed_bytes};
-use super::{View, plan};
+use super::{Target, View, plan};
 use crate::connection::system;
 use crate::sync::Garbled;
 
@@ -108,11 +108,11 @@ impl Remote {
     pub fn read(
         &mut self,
         place: Place,
-        local: &mut View,
+        local: Target<'_>,
         range: Range<u64>,
         stores: Stores,
     ) -> Result<(), Cause> {
-        self.copy(place, local, range, stores, true)
+        self.copy(place, local.0, range, stores, true)
     }
 
     /// Copies a range of a message from `local` into the peer's mappable buffer.
@@ -177,7 +177,7 @@ impl Remote {
     pub fn pull(
         &mut self,
         place: Place,
-        local: &mut View,
+        local: Target<'_>,
         mut range: Range<u64>,
     ) -> Result<(), Errno> {
         let (process, cookie) = (self.process, self.cookie);
@@ -185,7 +185,7 @@ impl Remote {
         while !range.is_empty() {
             let address = |row: Row| Some(place.base.wrapping_add(row.offset) as *mut u8);
             let theirs = Runs::new(layout.walk(range.start, range.end - range.start), address);
-            match read_vectors(process, cookie, local.runs(range.clone()), theirs)? {
+            match read_vectors(process, cookie, local.0.runs(range.clone()), theirs)? {
                 0 => return Err(Errno::FAULT),
                 bytes => range.start += bytes,
             }

@@ -21,13 +21,17 @@ pub struct View {
 // SAFETY: whoever makes a view vouches for its memory on whichever thread it is used.
 unsafe impl Send for View {}
 
+/// The right to write a view's bytes, without the right to replace the view.
+#[derive(Debug)]
+pub struct Target<'a>(pub(super) &'a View);
+
 /// A buffer that the shared-memory link can move.
 pub trait Addressable: Buffer {
     /// Where its bytes are.
     fn view(&self) -> &View;
 
     /// Where its bytes are, to write them. Called only on writable buffers.
-    fn view_mut(&mut self) -> &mut View;
+    fn target(&mut self) -> Target<'_>;
 
     /// Whether it is only borrowed, so that this side must be able to take it back at any time.
     /// Peers never write such a buffer, and read it only in ways that can be revoked.
@@ -82,24 +86,10 @@ impl View {
         }
     }
 
-    /// Copies bytes in.
-    ///
-    /// # Panics
-    ///
-    /// If they go past its length.
+    /// Its bytes, to write them.
     #[inline(always)]
-    pub fn write(&mut self, position: u64, from: &[u8]) {
-        if self.plan.is_some() {
-            return self.write_with(position, from, Stores::Cached);
-        }
-        // SAFETY: the range is within the view, which nothing else reads.
-        unsafe {
-            copy(
-                self.address(position, from.len()),
-                from.as_ptr(),
-                from.len(),
-            )
-        }
+    pub fn target(&mut self) -> Target<'_> {
+        Target(self)
     }
 
     #[inline(always)]
@@ -116,19 +106,6 @@ impl View {
             copy_runs(
                 [(into.as_mut_ptr(), into.len())].into_iter(),
                 sources,
-                stores,
-            )
-        };
-    }
-
-    #[inline(never)]
-    pub(crate) fn write_with(&mut self, position: u64, from: &[u8], stores: Stores) {
-        let targets = self.runs(position..position + from.len() as u64);
-        // SAFETY: the runs are within the view, which nothing else reads; `from` is only read.
-        unsafe {
-            copy_runs(
-                targets,
-                [(from.as_ptr().cast_mut(), from.len())].into_iter(),
                 stores,
             )
         };
@@ -161,5 +138,40 @@ impl View {
             base: self.base.expose_provenance() as u64,
             plan,
         }
+    }
+}
+
+impl Target<'_> {
+    /// Copies bytes in.
+    ///
+    /// # Panics
+    ///
+    /// If they go past its length.
+    #[inline(always)]
+    pub fn write(self, position: u64, from: &[u8]) {
+        if self.0.plan.is_some() {
+            return self.write_with(position, from, Stores::Cached);
+        }
+        // SAFETY: the range is within the view, which nothing else reads.
+        unsafe {
+            copy(
+                self.0.address(position, from.len()),
+                from.as_ptr(),
+                from.len(),
+            )
+        }
+    }
+
+    #[inline(never)]
+    pub(crate) fn write_with(self, position: u64, from: &[u8], stores: Stores) {
+        let targets = self.0.runs(position..position + from.len() as u64);
+        // SAFETY: the runs are within the view, which nothing else reads; `from` is only read.
+        unsafe {
+            copy_runs(
+                targets,
+                [(from.as_ptr().cast_mut(), from.len())].into_iter(),
+                stores,
+            )
+        };
     }
 }

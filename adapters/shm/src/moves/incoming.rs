@@ -137,7 +137,7 @@ impl<B: Addressable> Moves<B> {
                 }
                 it.part
                     .buffer
-                    .view_mut()
+                    .target()
                     .write_with(it.drained, payload, stores);
                 it.drained += payload.len() as u64;
                 is_last = it.drained == it.part.length;
@@ -172,7 +172,7 @@ impl<B: Addressable> Moves<B> {
             };
             let range = bytes_of(claimed.clone(), it.part.length);
             self.remote
-                .read(source, it.part.buffer.view_mut(), range, stores)?;
+                .read(source, it.part.buffer.target(), range, stores)?;
             // A sender that has closed may have reused its buffer during the copy.
             fence(Acquire);
             if shared.has_peer_closed() {
@@ -215,7 +215,7 @@ impl<B: Addressable> Moves<B> {
         let range = bytes_of(start..it.back, it.part.length);
         let is_read = self
             .remote
-            .pull(source, it.part.buffer.view_mut(), range)
+            .pull(source, it.part.buffer.target(), range)
             .is_ok();
         fence(Acquire);
         let stands = shared.theirs(Flag::Revocations).load(Relaxed) == revocations;
