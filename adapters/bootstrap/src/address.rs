@@ -1,48 +1,121 @@
 //! Where a process listens.
 
 use std::fmt;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::str::FromStr;
 
-use rustix::net::SocketAddrUnix;
+use rustix::net::{SocketAddrAny, SocketAddrUnix};
 
 use crate::{Error, random_bytes};
 
 /// What fits in `sun_path` after the zero byte that marks a name as abstract.
 const NAME_BYTES_MAX: usize = 107;
 
-/// A place to listen at or dial, written `shm:NAME`.
+/// The kind of socket that an [`Address`] names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Transport {
+    /// A Unix socket of packets, over which shared memory can be set up.
+    Shm,
+    /// A TCP stream.
+    Tcp,
+}
+
+/// A place to listen at or dial, written `shm:NAME` or `tcp:HOST:PORT`.
 ///
 /// `NAME` is an abstract Unix socket name: it appears nowhere in the file system and vanishes with
 /// its listener. Every user of the host can read it, so it must hold no secret.
+///
+/// `HOST` is an IPv4 address, an IPv6 address in brackets, or a name. Looking a name up blocks the
+/// call that listens or dials. To listen at port 0 is to let the system choose one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Address {
-    name: String,
+pub struct Address(pub(crate) Place);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Place {
+    Abstract(String),
+    Numeric(SocketAddr),
+    Named { host: String, port: u16 },
 }
 
 impl Address {
-    /// An address that nobody else uses.
+    /// A shared-memory address that nobody else uses.
     ///
     /// # Panics
     ///
     /// If the operating system has no source of random numbers.
     pub fn random() -> Self {
-        let name = format!("tensorway-{}", hex::encode(random_bytes::<16>()));
-        Self { name }
+        Self::local(hex::encode(random_bytes::<16>()))
+    }
+
+    /// The kind of socket that it names.
+    pub fn transport(&self) -> Transport {
+        match self.0 {
+            Place::Abstract(_) => Transport::Shm,
+            Place::Numeric(_) | Place::Named { .. } => Transport::Tcp,
+        }
+    }
+
+    /// Its IP address and port, if it has them in numbers, as a bound TCP address does.
+    pub fn socket_addr(&self) -> Option<SocketAddr> {
+        match self.0 {
+            Place::Numeric(address) => Some(address),
+            Place::Abstract(_) | Place::Named { .. } => None,
+        }
+    }
+
+    pub(crate) fn local(name: impl fmt::Display) -> Self {
+        Self(Place::Abstract(format!("tensorway-{name}")))
     }
 
     pub(crate) fn of_rank(job: &str, rank: u32) -> Self {
-        let name = format!("tensorway-{job}-{rank}");
-        Self { name }
+        Self::local(format_args!("{job}-{rank}"))
     }
 
-    pub(crate) fn socket_address(&self) -> rustix::io::Result<SocketAddrUnix> {
-        SocketAddrUnix::new_abstract_name(self.name.as_bytes())
+    pub(crate) fn tcp(host: &str, port: u16) -> Self {
+        let bare = host.trim_start_matches('[').trim_end_matches(']');
+        Self(match bare.parse::<IpAddr>() {
+            Ok(ip) => Place::Numeric((ip, port).into()),
+            Err(_) => Place::Named {
+                host: host.to_ascii_lowercase(),
+                port,
+            },
+        })
+    }
+
+    /// The socket addresses to try, of which there is at least one.
+    pub(crate) fn resolve(&self) -> Result<Vec<SocketAddrAny>, Error> {
+        let found = match &self.0 {
+            Place::Abstract(name) => SocketAddrUnix::new_abstract_name(name.as_bytes())
+                .map(|name| vec![name.into()])
+                .map_err(Into::into),
+            Place::Numeric(address) => Ok(vec![(*address).into()]),
+            Place::Named { host, port } => (host.as_str(), *port)
+                .to_socket_addrs()
+                .map(|found| found.map(Into::into).collect()),
+        };
+        let cause = match found {
+            Ok(found) if !found.is_empty() => return Ok(found),
+            Ok(_) => std::io::ErrorKind::NotFound.into(),
+            Err(cause) => cause,
+        };
+        let address = self.clone();
+        Err(Error::UnknownHost { address, cause })
+    }
+}
+
+impl From<SocketAddr> for Address {
+    fn from(address: SocketAddr) -> Self {
+        Self(Place::Numeric(address))
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "shm:{}", self.name)
+        match &self.0 {
+            Place::Abstract(name) => write!(formatter, "shm:{name}"),
+            Place::Numeric(address) => write!(formatter, "tcp:{address}"),
+            Place::Named { host, port } => write!(formatter, "tcp:{host}:{port}"),
+        }
     }
 }
 
@@ -50,20 +123,48 @@ impl FromStr for Address {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let parts = text.split_once(':');
-        let reason = match parts.map(|(scheme, name)| (scheme.trim(), name.trim())) {
-            None => "it has no scheme; write shm:NAME",
-            Some((scheme, _)) if !scheme.eq_ignore_ascii_case("shm") => {
-                "its scheme is unknown; write shm:NAME"
-            }
-            Some((_, "")) => "its name is empty; write shm:NAME",
-            Some((_, name)) if name.len() > NAME_BYTES_MAX => "its name is longer than 107 bytes",
-            Some((_, name)) if name.contains(char::is_control) => {
-                "its name holds a control character"
-            }
-            Some((_, name)) => return Ok(Self { name: name.into() }),
+        let parsed = match text.split_once(':') {
+            None => Err("it has no scheme; write shm:NAME or tcp:HOST:PORT"),
+            Some((scheme, rest)) => match scheme.trim().to_ascii_lowercase().as_str() {
+                "shm" => parse_name(rest.trim()),
+                "tcp" => parse_host_and_port(rest.trim().trim_matches('/')),
+                _ => Err("its scheme is unknown; write shm:NAME or tcp:HOST:PORT"),
+            },
         };
-        let text = text.into();
-        Err(Error::InvalidAddress { text, reason })
+        parsed.map_err(|reason| Error::InvalidAddress {
+            text: text.into(),
+            reason,
+        })
+    }
+}
+
+fn parse_name(name: &str) -> Result<Address, &'static str> {
+    match name {
+        "" => Err("its name is empty; write shm:NAME"),
+        _ if name.len() > NAME_BYTES_MAX => Err("its name is longer than 107 bytes"),
+        _ if name.contains(char::is_control) => Err("its name holds a control character"),
+        _ => Ok(Address(Place::Abstract(name.into()))),
+    }
+}
+
+fn parse_host_and_port(text: &str) -> Result<Address, &'static str> {
+    if let Ok(address) = text.parse::<SocketAddr>() {
+        return Ok(address.into());
+    }
+    let parts = text.rsplit_once(':').filter(|_| !text.ends_with(']'));
+    let (host, port) = parts.ok_or("it has no port; write tcp:HOST:PORT")?;
+    let host = host.trim();
+    if host.parse::<Ipv6Addr>().is_ok() || text.parse::<Ipv6Addr>().is_ok() {
+        return Err("an IPv6 address goes in brackets; write tcp:[::1]:PORT");
+    }
+    let port = port.trim().parse();
+    let address = Address::tcp(host, port.or(Err("its port is no number from 0 to 65535"))?);
+    let is_in_name = |it: char| it.is_ascii_alphanumeric() || "-._".contains(it);
+    if host.is_empty() {
+        Err("its host is empty; write tcp:HOST:PORT")
+    } else if address.socket_addr().is_none() && !host.chars().all(is_in_name) {
+        Err("its host is neither an IP address nor a name")
+    } else {
+        Ok(address)
     }
 }

@@ -33,6 +33,17 @@ pub enum Error {
     /// Somebody listens at the address already.
     #[error("cannot listen at {0}: the address is already in use")]
     AddressInUse(Address),
+    /// The address to listen at belongs to none of this host's interfaces.
+    #[error("cannot listen at {0}: this host has no such address")]
+    NotThisHost(Address),
+    /// A host's name could not be looked up.
+    #[error("cannot find the host of {address}: {cause}")]
+    UnknownHost {
+        /// The address that has the name.
+        address: Address,
+        /// The resolver's error.
+        cause: io::Error,
+    },
     /// A dial reached its deadline without finding a listener that had room for it.
     #[error("nobody accepted a connection at {0} before the deadline")]
     NobodyListening(Address),

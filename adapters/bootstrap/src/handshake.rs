@@ -31,14 +31,18 @@ pub struct Introduction {
 
 /// Which end this is. A proof names it, so that nobody gets in by sending our own proof back.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Role {
+pub enum Role {
+    /// It made the connection.
     Dialer,
+    /// It listened.
     Acceptor,
 }
 
 /// What the owner of the connection does after a message.
 #[derive(Debug)]
-pub(crate) enum Step {
+pub enum Step {
+    /// Read on: the message is not whole yet.
+    Wait,
     /// Send this proof, and wait for the peer's.
     Prove([u8; PROOF_BYTES]),
     /// The peer holds the key; whatever it sends next is no part of the handshake.
@@ -69,12 +73,7 @@ impl Greeting {
     }
 
     fn parse(message: &[u8]) -> Result<Self, Error> {
-        let version = message.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk);
-        let theirs = u32::from_le_bytes(*version.ok_or(Error::NotTensorway)?);
-        if theirs != WIRE_VERSION {
-            let ours = WIRE_VERSION;
-            return Err(Error::WrongVersion { ours, theirs });
-        }
+        check_start(message)?;
         let bytes: [u8; GREETING_BYTES] = message.try_into().map_err(|_| Error::NotTensorway)?;
         let rank = match bytes {
             [.., 0, 0, 0, 0, 0] => None,
@@ -88,32 +87,70 @@ impl Greeting {
     }
 }
 
+/// Checks as much of a greeting's magic and version as there is.
+fn check_start(bytes: &[u8]) -> Result<(), Error> {
+    let (magic, rest) = bytes.split_at(bytes.len().min(MAGIC.len()));
+    if !MAGIC.starts_with(magic) {
+        return Err(Error::NotTensorway);
+    }
+    let ours = WIRE_VERSION;
+    match rest.first_chunk().copied().map(u32::from_le_bytes) {
+        Some(theirs) if theirs != ours => Err(Error::WrongVersion { ours, theirs }),
+        _ => Ok(()),
+    }
+}
+
 /// One end of one handshake.
 #[derive(Debug)]
-pub(crate) struct Handshake {
+pub struct Handshake {
     key: Key,
     role: Role,
     ours: Greeting,
     theirs: Option<Greeting>,
+    /// What a stream has brought of the next message.
+    partial: Vec<u8>,
 }
 
 impl Handshake {
-    pub(crate) fn new(key: Key, role: Role, me: Introduction) -> Self {
+    /// An end with a fresh nonce.
+    pub fn new(key: Key, role: Role, me: Introduction) -> Self {
         Self {
             key,
             role,
             ours: Greeting::new(me),
             theirs: None,
+            partial: Vec::new(),
         }
     }
 
     /// The first thing to send.
-    pub(crate) fn greeting(&self) -> &[u8] {
+    pub fn greeting(&self) -> &[u8] {
         &self.ours.bytes
     }
 
-    /// Takes the peer's next message. An error ends the handshake.
-    pub(crate) fn handle_message(&mut self, message: &[u8]) -> Result<Step, Error> {
+    /// How many bytes to read from a stream at most, so as not to read past the next message.
+    pub fn bytes_wanted(&self) -> usize {
+        let whole = self.theirs.as_ref().map_or(GREETING_BYTES, |_| PROOF_BYTES);
+        whole.saturating_sub(self.partial.len())
+    }
+
+    /// Takes up to [`bytes_wanted`](Self::bytes_wanted) bytes of a stream. An error ends the
+    /// handshake.
+    pub fn handle_bytes(&mut self, bytes: &[u8]) -> Result<Step, Error> {
+        self.partial.extend(bytes);
+        if self.bytes_wanted() == 0 {
+            let message = std::mem::take(&mut self.partial);
+            return self.handle_message(&message);
+        }
+        if self.theirs.is_none() {
+            // Another version's greeting may be shorter, and would be waited for in vain.
+            check_start(&self.partial)?;
+        }
+        Ok(Step::Wait)
+    }
+
+    /// Takes the peer's next whole message. An error ends the handshake.
+    pub fn handle_message(&mut self, message: &[u8]) -> Result<Step, Error> {
         let Some(theirs) = &self.theirs else {
             let theirs = Greeting::parse(message)?;
             let proof = self.proof_by(self.role, &theirs).finalize().into_bytes();

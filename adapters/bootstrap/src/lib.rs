@@ -9,12 +9,13 @@
 mod address;
 mod connection;
 mod error;
-mod handshake;
+pub mod handshake;
 mod job;
 mod key;
+mod socket;
 mod switchboard;
 
-pub use address::Address;
+pub use address::{Address, Transport};
 pub use error::Error;
 pub use handshake::Introduction;
 pub use job::{Job, Member};

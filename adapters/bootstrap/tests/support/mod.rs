@@ -73,6 +73,7 @@ pub fn connection(outcome: Outcome) -> (OwnedFd, Option<u32>, Option<u64>) {
             socket,
             peer,
             ticket,
+            ..
         } => (socket, peer.rank, ticket),
         failed => panic!("{failed:?}"),
     }

@@ -1,5 +1,7 @@
 //! Listens, dials and runs many handshakes at once, with no thread and no blocking.
 
+mod dial;
+
 use std::collections::{BTreeMap, VecDeque};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,26 +10,27 @@ use std::time::{Duration, Instant};
 use rustix::event::{Timespec, epoll};
 use rustix::net::{Shutdown, shutdown};
 
-use crate::connection::{self, Connection, Verdict};
+use crate::connection::{Connection, Verdict};
 use crate::handshake::{Handshake, Role};
-use crate::{Address, Error, Introduction, Key};
+use crate::{Address, Error, Introduction, Key, Transport, socket};
+use dial::Dial;
 
 /// How many accepted connections may be waiting to prove themselves.
 const CALLERS_MAX: usize = 256;
 /// Bounds the sockets served, and the connections taken from each listener, in one round.
 const BATCH_MAX: usize = 32;
-const BACK_OFF_MIN: Duration = Duration::from_millis(1);
-const BACK_OFF_MAX: Duration = Duration::from_millis(20);
 /// How long a listener rests after `accept` has failed. It stays readable, so it would spin.
 const LISTENER_REST: Duration = Duration::from_millis(100);
 
 /// How a dial or an incoming connection ended.
 #[derive(Debug)]
 pub enum Outcome {
-    /// The peer runs as our user and holds our key.
+    /// The peer holds our key. On a Unix socket, it also runs as our user.
     Connected {
-        /// A non-blocking, close-on-exec `SOCK_SEQPACKET` socket, unread beyond the handshake.
+        /// A non-blocking, close-on-exec socket, unread beyond the handshake.
         socket: OwnedFd,
+        /// Its kind: `SOCK_SEQPACKET`, or TCP with `TCP_NODELAY`.
+        transport: Transport,
         /// What the peer says of itself.
         peer: Introduction,
         /// The dial's ticket, or `None` for an accepted connection.
@@ -52,30 +55,6 @@ struct Listener {
     resting_until: Option<Instant>,
     /// Set from a failed `accept` to the next good one, so that a shortage is reported once.
     failing: bool,
-}
-
-#[derive(Debug)]
-struct Dial {
-    address: Address,
-    ticket: u64,
-    deadline: Instant,
-    back_off: Duration,
-    state: DialState,
-}
-
-#[derive(Debug)]
-enum DialState {
-    RetryAt(Instant),
-    Proving(Connection),
-}
-
-impl Dial {
-    fn wake_at(&self) -> Instant {
-        match self.state {
-            DialState::RetryAt(time) => time.min(self.deadline),
-            DialState::Proving(_) => self.deadline,
-        }
-    }
 }
 
 /// Makes authenticated connections.
@@ -118,21 +97,23 @@ impl Switchboard {
         })
     }
 
-    /// Accepts connections at `address`, as well as at those given before.
-    pub fn listen(&mut self, address: &Address) -> Result<(), Error> {
+    /// Accepts connections at `address`, as well as at those given before. Gives the address as it
+    /// was bound: with a number for a host's name, and the chosen port for port 0.
+    pub fn listen(&mut self, address: &Address) -> Result<Address, Error> {
+        let (socket, address) = socket::listen(address)?;
         let listener = Listener {
             address: address.clone(),
-            socket: connection::listen(address)?,
+            socket,
             resting_until: None,
             failing: false,
         };
         let token = self.new_token();
         watch(&self.epoll, &listener.socket, token)?;
         self.listeners.insert(token, listener);
-        Ok(())
+        Ok(address)
     }
 
-    /// Accepts no more connections at `address`. Handshakes that have begun go on.
+    /// Accepts no more connections at the bound `address`. Handshakes that have begun go on.
     pub fn stop_listening(&mut self, address: &Address) {
         for (_, listener) in self
             .listeners
@@ -140,35 +121,6 @@ impl Switchboard {
         {
             disconnect(&self.epoll, &listener.socket);
         }
-    }
-
-    /// Connects to `address`, trying now and then again until `deadline` while nobody listens there
-    /// or the listener has no room. The outcome carries `ticket`.
-    pub fn dial(&mut self, address: &Address, ticket: u64, deadline: Instant) {
-        let now = Instant::now();
-        let dial = Dial {
-            address: address.clone(),
-            ticket,
-            deadline,
-            back_off: BACK_OFF_MIN,
-            state: DialState::RetryAt(now),
-        };
-        let token = self.new_token();
-        self.try_dial(token, dial, now);
-    }
-
-    /// Abandons the dial with this ticket, if there is one. No outcome follows.
-    pub fn hang_up(&mut self, ticket: u64) {
-        for (_, dial) in self.dials.extract_if(.., |_, dial| dial.ticket == ticket) {
-            if let DialState::Proving(connection) = dial.state {
-                disconnect(&self.epoll, &connection);
-            }
-        }
-        self.outcomes.retain(|outcome| {
-            let (Outcome::Connected { ticket: of, .. } | Outcome::Failed { ticket: of, .. }) =
-                outcome;
-            *of != Some(ticket)
-        });
     }
 
     /// Does a bounded amount of work and gives the next outcome. If work is left over after `None`,
@@ -225,11 +177,12 @@ impl Switchboard {
             let Some(listener) = self.listeners.get_mut(&token) else {
                 return;
             };
-            match connection::accept(&listener.socket) {
+            let transport = listener.address.transport();
+            match socket::accept(&listener.socket) {
                 Ok(None) => return,
                 Ok(Some(socket)) => {
                     listener.failing = false;
-                    self.admit(socket);
+                    self.admit(socket, transport);
                 }
                 Err(error) => {
                     unwatch(&self.epoll, &listener.socket);
@@ -243,9 +196,9 @@ impl Switchboard {
         }
     }
 
-    fn admit(&mut self, socket: OwnedFd) {
+    fn admit(&mut self, socket: OwnedFd, transport: Transport) {
         let token = self.new_token();
-        let caller = match self.open(socket, Role::Acceptor, token) {
+        let caller = match self.open(socket, transport, Role::Acceptor, token) {
             Ok(caller) => caller,
             Err(error) => return self.fail(None, error),
         };
@@ -270,55 +223,18 @@ impl Switchboard {
         }
     }
 
-    fn advance_dial(&mut self, token: Token, mut dial: Dial, now: Instant) {
-        let DialState::Proving(mut connection) = dial.state else {
-            return self.try_dial(token, dial, now);
-        };
-        match connection.advance() {
-            None if now < dial.deadline => {
-                dial.state = DialState::Proving(connection);
-                self.dials.insert(token, dial);
-            }
-            None => {
-                let timed_out = Verdict::Failed(Error::NoAnswer(dial.address));
-                self.conclude(connection, timed_out, Some(dial.ticket));
-            }
-            // The listener may have evicted us, which is a full backlog by another name.
-            Some(Verdict::Closed) => {
-                disconnect(&self.epoll, &connection);
-                dial.state = DialState::RetryAt(now);
-                self.retry_later(token, dial, now);
-            }
-            Some(verdict) => self.conclude(connection, verdict, Some(dial.ticket)),
-        }
-    }
-
-    fn try_dial(&mut self, token: Token, mut dial: Dial, now: Instant) {
-        let opened = connection::connect(&dial.address).and_then(|socket| {
-            let open = |socket| self.open(socket, Role::Dialer, token);
-            socket.map(open).transpose()
-        });
-        match opened {
-            Ok(Some(connection)) => {
-                dial.state = DialState::Proving(connection);
-                self.dials.insert(token, dial);
-            }
-            Ok(None) => self.retry_later(token, dial, now),
-            Err(error) => self.fail(Some(dial.ticket), error),
-        }
-    }
-
-    fn retry_later(&mut self, token: Token, mut dial: Dial, now: Instant) {
-        if now >= dial.deadline {
-            return self.fail(Some(dial.ticket), Error::NobodyListening(dial.address));
-        }
-        dial.state = DialState::RetryAt(now + dial.back_off);
-        dial.back_off = (dial.back_off * 2).min(BACK_OFF_MAX);
-        self.dials.insert(token, dial);
-    }
-
-    fn open(&self, socket: OwnedFd, role: Role, token: Token) -> Result<Connection, Error> {
-        let connection = Connection::open(socket, Handshake::new(self.key.clone(), role, self.me))?;
+    fn open(
+        &self,
+        socket: OwnedFd,
+        transport: Transport,
+        role: Role,
+        token: Token,
+    ) -> Result<Connection, Error> {
+        let connection = Connection::open(
+            socket,
+            transport,
+            Handshake::new(self.key.clone(), role, self.me),
+        )?;
         watch(&self.epoll, &connection, token)?;
         Ok(connection)
     }
@@ -328,6 +244,7 @@ impl Switchboard {
             Verdict::Trusted(peer) => {
                 unwatch(&self.epoll, &connection);
                 self.outcomes.push_back(Outcome::Connected {
+                    transport: connection.transport,
                     socket: connection.into_socket(),
                     peer,
                     ticket,
@@ -359,9 +276,17 @@ impl AsFd for Switchboard {
 }
 
 fn watch(epoll: &OwnedFd, socket: impl AsFd, token: Token) -> Result<(), Error> {
+    watch_for(epoll, socket, token, epoll::EventFlags::IN)
+}
+
+fn watch_for(
+    epoll: &OwnedFd,
+    socket: impl AsFd,
+    token: Token,
+    flags: epoll::EventFlags,
+) -> Result<(), Error> {
     let data = epoll::EventData::new_u64(token);
-    epoll::add(epoll, socket, data, epoll::EventFlags::IN)
-        .map_err(|cause| Error::system("watch a socket", cause))
+    epoll::add(epoll, socket, data, flags).map_err(|cause| Error::system("watch a socket", cause))
 }
 
 fn unwatch(epoll: &OwnedFd, socket: impl AsFd) {
