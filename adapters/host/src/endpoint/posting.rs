@@ -162,20 +162,27 @@ impl Endpoint {
         ids: &[RequestId],
         deadline: impl Into<Option<Instant>>,
     ) -> Result<usize, Error> {
-        let found = self.run_until(deadline.into(), |it, is_pause| {
-            let first = ids
-                .iter()
-                .map(|&id| it.engine.is_finished(id))
-                .enumerate()
-                .find(|it| it.1 != Ok(false));
-            match first {
-                Some((index, finished)) => Some(finished.map(|_| index)),
-                None if ids.is_empty() => Some(Err(Error::StaleRequest)),
-                None if is_pause => ids.iter().find_map(|&id| it.death_for(id)).map(Err),
-                None => None,
-            }
-        });
+        let ready = |it: &mut Self, is_pause| it.first_finished(ids, is_pause);
+        let found = self.run_until(deadline.into(), ready);
         found.unwrap_or(Err(Error::TimedOut))
+    }
+
+    pub(crate) fn first_finished(
+        &mut self,
+        ids: &[RequestId],
+        is_pause: bool,
+    ) -> Option<Result<usize, Error>> {
+        let first = ids
+            .iter()
+            .map(|&id| self.engine.is_finished(id))
+            .enumerate()
+            .find(|it| it.1 != Ok(false));
+        match first {
+            Some((index, finished)) => Some(finished.map(|_| index)),
+            None if ids.is_empty() => Some(Err(Error::StaleRequest)),
+            None if is_pause => ids.iter().find_map(|&id| self.death_for(id)).map(Err),
+            None => None,
+        }
     }
 
     #[inline(never)]
@@ -224,7 +231,7 @@ impl Endpoint {
 
     /// The enqueued or dropped request that finished first. It does no work: see
     /// [`poll`](Self::poll).
-    #[inline]
+    #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Queued> {
         if self.registry.may_have_dropped() {
             self.adopt_dropped();
@@ -248,13 +255,18 @@ impl Endpoint {
         &mut self,
         deadline: impl Into<Option<Instant>>,
     ) -> Result<Queued, Error> {
-        let next = self.run_until(deadline.into(), |it, is_pause| match it.next_completion() {
-            None if is_pause && it.engine.awaits_any_source() => {
-                it.engine.take_untold_death().map(Err)
+        self.run_until(deadline.into(), Self::completion_or_death)
+            .unwrap_or(Err(Error::TimedOut))
+    }
+
+    #[inline]
+    pub(crate) fn completion_or_death(&mut self, is_pause: bool) -> Option<Result<Queued, Error>> {
+        match self.next_completion() {
+            None if is_pause && self.engine.awaits_any_source() => {
+                self.engine.take_untold_death().map(Err)
             }
             next => next.map(Ok),
-        });
-        next.unwrap_or(Err(Error::TimedOut))
+        }
     }
 
     /// Waits for [`next_event`](Self::next_event), until the deadline if there is one.
