@@ -1,0 +1,181 @@
+//! The arguments of the collectives.
+
+use std::ffi::c_int;
+
+use crate::abi::{self, Count, Handle};
+use crate::boundary::{Address, Data, enter};
+use crate::collective::Collective;
+use crate::datatype::too_large;
+use crate::failure::{Result, fail};
+
+/// A buffer, a count and a datatype.
+type Typed = (Address, i64, Handle);
+
+fn run(communicator: Handle, steps: impl FnOnce(&mut Collective) -> Result) -> c_int {
+    enter(communicator, |library| {
+        let mut collective = Collective::new(library, communicator)?;
+        steps(&mut collective)?;
+        collective.end()
+    })
+}
+
+fn data(collective: &Collective, (buffer, count, datatype): Typed) -> Result<Data> {
+    collective.library.data(buffer, count, datatype)
+}
+
+pub extern "C" fn barrier(communicator: Handle) -> c_int {
+    run(communicator, |collective| {
+        collective.barrier();
+        Ok(())
+    })
+}
+
+pub extern "C" fn broadcast<C: Count>(
+    buffer: Address,
+    count: C,
+    datatype: Handle,
+    root: c_int,
+    communicator: Handle,
+) -> c_int {
+    run(communicator, |collective| {
+        let data = data(collective, (buffer, count.into(), datatype))?;
+        collective.broadcast(&data, collective.root(root)?);
+        Ok(())
+    })
+}
+
+/// With no root, every rank gets the result.
+fn reduce_to(
+    collective: &mut Collective,
+    input: Address,
+    output @ (_, count, datatype): Typed,
+    operation: Handle,
+    root: Option<usize>,
+) -> Result {
+    let combine = (collective.library.datatypes.get(datatype)?.operations)(operation);
+    let combine = combine.ok_or_else(|| fail!(ERR_OP, "the datatype has no such operation"))?;
+    let gets_result = root.is_none_or(|root| root == collective.rank);
+    let output = gets_result.then(|| data(collective, output)).transpose()?;
+    let input = match &output {
+        Some(output) if input.value() == abi::IN_PLACE => output.clone(),
+        _ => data(collective, (input, count, datatype))?,
+    };
+    collective.reduce(&input, output.as_ref(), combine, root.unwrap_or(0));
+    if let (None, Some(output)) = (root, &output) {
+        collective.broadcast(output, 0);
+    }
+    Ok(())
+}
+
+pub extern "C" fn reduce<C: Count>(
+    input: Address,
+    output: Address,
+    count: C,
+    datatype: Handle,
+    operation: Handle,
+    root: c_int,
+    communicator: Handle,
+) -> c_int {
+    run(communicator, |collective| {
+        let (output, root) = ((output, count.into(), datatype), collective.root(root)?);
+        reduce_to(collective, input, output, operation, Some(root))
+    })
+}
+
+pub extern "C" fn reduce_all<C: Count>(
+    input: Address,
+    output: Address,
+    count: C,
+    datatype: Handle,
+    operation: Handle,
+    communicator: Handle,
+) -> c_int {
+    run(communicator, |collective| {
+        reduce_to(
+            collective,
+            input,
+            (output, count.into(), datatype),
+            operation,
+            None,
+        )
+    })
+}
+
+/// All of a gather's output, and each rank's part of it.
+fn parts(collective: &Collective, (buffer, count, datatype): Typed) -> Result<(Data, Vec<Data>)> {
+    let total = count
+        .checked_mul(collective.size as i64)
+        .ok_or_else(too_large)?;
+    let whole = data(collective, (buffer, total, datatype))?;
+    let parts = (0..collective.size as i64).map(|rank| {
+        let offset = collective
+            .library
+            .datatypes
+            .get(datatype)?
+            .distance(rank * count)?;
+        data(collective, (buffer.offset(offset), count, datatype))
+    });
+    Ok((whole, parts.collect::<Result<_>>()?))
+}
+
+/// With no root, every rank gets the result.
+fn gather_to(
+    collective: &mut Collective,
+    input: Typed,
+    output: Typed,
+    root: Option<usize>,
+) -> Result {
+    let gets_result = root.is_none_or(|root| root == collective.rank);
+    let (whole, parts) = match gets_result {
+        true => parts(collective, output)?,
+        false => (Data::EMPTY, Vec::new()),
+    };
+    let input = match parts.get(collective.rank) {
+        Some(own) if input.0.value() == abi::IN_PLACE => own.clone(),
+        _ => data(collective, input)?,
+    };
+    collective.gather(&input, &parts, root.unwrap_or(0));
+    if root.is_none() {
+        collective.broadcast(&whole, 0);
+    }
+    Ok(())
+}
+
+pub extern "C" fn gather<C: Count>(
+    input: Address,
+    input_count: C,
+    input_datatype: Handle,
+    output: Address,
+    count: C,
+    datatype: Handle,
+    root: c_int,
+    communicator: Handle,
+) -> c_int {
+    run(communicator, |collective| {
+        let (input, root) = (
+            (input, input_count.into(), input_datatype),
+            collective.root(root)?,
+        );
+        gather_to(
+            collective,
+            input,
+            (output, count.into(), datatype),
+            Some(root),
+        )
+    })
+}
+
+pub extern "C" fn gather_all<C: Count>(
+    input: Address,
+    input_count: C,
+    input_datatype: Handle,
+    output: Address,
+    count: C,
+    datatype: Handle,
+    communicator: Handle,
+) -> c_int {
+    run(communicator, |collective| {
+        let input = (input, input_count.into(), input_datatype);
+        gather_to(collective, input, (output, count.into(), datatype), None)
+    })
+}

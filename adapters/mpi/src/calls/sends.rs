@@ -1,0 +1,146 @@
+//! The four send modes, blocking, non-blocking and persistent.
+
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use tensorway::Outgoing;
+
+use crate::abi::{self, Count, Handle};
+use crate::boundary::{Access, Address, Data, Out, enter, required};
+use crate::buffered::Attachment;
+use crate::failure::{Result, fail};
+use crate::library::Library;
+use crate::request::{Operation, SENT};
+use crate::transfer::Posted;
+
+/// A ready send is a standard one.
+pub const STANDARD: u8 = 0;
+pub const SYNCHRONOUS: u8 = 1;
+pub const BUFFERED: u8 = 2;
+
+#[inline(always)]
+fn address<const MODE: u8>(
+    library: &Library,
+    rank: c_int,
+    tag: c_int,
+    communicator: Handle,
+) -> Result<Option<Outgoing<'static>>> {
+    let to = library
+        .communicators
+        .get(communicator)?
+        .outgoing(rank, tag)?;
+    Ok(to.map(|to| {
+        if MODE == SYNCHRONOUS {
+            to.synchronous()
+        } else {
+            to
+        }
+    }))
+}
+
+#[inline(always)]
+fn begin<const MODE: u8>(
+    library: &mut Access,
+    data: Data,
+    rank: c_int,
+    tag: c_int,
+    communicator: Handle,
+) -> Result<Option<Posted>> {
+    match (address::<MODE>(library, rank, tag, communicator)?, MODE) {
+        (None, _) => Ok(None),
+        (Some(to), STANDARD) => library.start_send(&to, data),
+        (Some(to), SYNCHRONOUS) => library.post_send(&to, data).map(Some),
+        (Some(to), _) => library.send_buffered(&to, &data).map(|()| None),
+    }
+}
+
+pub extern "C" fn send<const MODE: u8, C: Count>(
+    buffer: Address,
+    count: C,
+    datatype: Handle,
+    rank: c_int,
+    tag: c_int,
+    communicator: Handle,
+) -> c_int {
+    enter(communicator, move |library| {
+        let data = library.data(buffer, count, datatype)?;
+        let Some(posted) = begin::<MODE>(library, data, rank, tag, communicator)? else {
+            return Ok(());
+        };
+        let communicator = Rc::clone(library.communicators.get(communicator)?);
+        library.conclude(posted, &communicator, None)
+    })
+}
+
+pub extern "C" fn start_send<const MODE: u8, C: Count>(
+    buffer: Address,
+    count: C,
+    datatype: Handle,
+    rank: c_int,
+    tag: c_int,
+    communicator: Handle,
+    request: Out<Handle>,
+) -> c_int {
+    enter(communicator, move |library| {
+        let (request, data) = (required(request)?, library.data(buffer, count, datatype)?);
+        let Some(posted) = begin::<MODE>(library, data, rank, tag, communicator)? else {
+            request.set(SENT);
+            return Ok(());
+        };
+        let communicator = Rc::clone(library.communicators.get(communicator)?);
+        request.set(library.add_request(posted, communicator));
+        Ok(())
+    })
+}
+
+pub extern "C" fn prepare_send<const MODE: u8, C: Count>(
+    buffer: Address,
+    count: C,
+    datatype: Handle,
+    rank: c_int,
+    tag: c_int,
+    communicator: Handle,
+    request: Out<Handle>,
+) -> c_int {
+    enter(communicator, |library| {
+        let (request, data) = (required(request)?, library.data(buffer, count, datatype)?);
+        let operation = match address::<MODE>(library, rank, tag, communicator)? {
+            None => Operation::Nothing,
+            Some(to) if MODE == BUFFERED => Operation::BufferedSend(to, data),
+            Some(to) => Operation::Send(to, data),
+        };
+        let communicator = Rc::clone(library.communicators.get(communicator)?);
+        request.set(library.add_persistent(operation, communicator));
+        Ok(())
+    })
+}
+
+pub extern "C" fn attach_buffer<C: Count>(buffer: Address, bytes: C) -> c_int {
+    enter(abi::COMM_SELF, |library| {
+        if library.attachment.is_some() {
+            return Err(fail!(ERR_BUFFER, "a buffer is attached already"));
+        }
+        let bytes = match buffer.value() {
+            abi::BUFFER_AUTOMATIC => 0,
+            _ => Data::dense(buffer, bytes.checked()?)?.bytes(),
+        };
+        library.attachment = Some(Attachment::new(buffer, bytes));
+        Ok(())
+    })
+}
+
+pub extern "C" fn detach_buffer<C: Count>(buffer: Out<Address>, bytes: Out<C>) -> c_int {
+    enter(abi::COMM_SELF, |library| {
+        let (buffer, bytes) = (required(buffer)?, required(bytes)?);
+        let flushed = library.flush_buffered();
+        let attachment = library.attachment.take();
+        let attachment = attachment.ok_or_else(|| fail!(ERR_BUFFER, "no buffer is attached"))?;
+        buffer.set(attachment.address);
+        bytes.set(C::or_undefined(Some(attachment.bytes)));
+        flushed
+    })
+}
+
+pub extern "C" fn flush_buffer() -> c_int {
+    enter(abi::COMM_SELF, Access::flush_buffered)
+}

@@ -1,0 +1,113 @@
+//! Datatypes by handle, and the bytes that a buffer, a count and a datatype stand for.
+
+mod build;
+mod map;
+mod predefined;
+mod signature;
+
+pub use build::{Bounds, Datatype, List, too_large};
+
+use crate::abi::{Count, Handle};
+use crate::boundary::{Address, Data};
+use crate::failure::{Failure, Result, fail};
+use crate::library::Library;
+use crate::table::Table;
+
+pub struct Datatypes {
+    predefined: Vec<Option<Datatype>>,
+    derived: Table<Datatype>,
+}
+
+fn unknown(handle: Handle) -> Failure {
+    fail!(ERR_TYPE, "{handle:#x} is no datatype for this call")
+}
+
+impl Datatypes {
+    pub fn new() -> Result<Self> {
+        let mut all = Self {
+            predefined: vec![None; predefined::HANDLES],
+            derived: Table::with_capacity(0),
+        };
+        for (handle, bytes, alignment, operations) in predefined::BASIC {
+            let basic = Datatype::basic(bytes, alignment, operations);
+            all.predefined[predefined::index(handle)] = Some(basic);
+        }
+        for (handle, value, operations) in predefined::PAIRS {
+            let (value, index) = (all.get(value)?, all.get(predefined::INT)?);
+            let mut fields = List::default();
+            fields.add(value, 0, 1)?;
+            fields.add(index, value.extent().max(index.extent()), 1)?;
+            let mut pair = fields.finish_struct()?;
+            pair.operations = operations;
+            pair.commit()?;
+            all.predefined[predefined::index(handle)] = Some(pair);
+        }
+        Ok(all)
+    }
+
+    pub fn get(&self, handle: Handle) -> Result<&Datatype> {
+        let found = match self.predefined.get(predefined::index(handle)) {
+            Some(predefined) => predefined.as_ref(),
+            None => self.derived.get(handle),
+        };
+        found.ok_or_else(|| unknown(handle))
+    }
+
+    pub fn add(&mut self, datatype: Datatype) -> Handle {
+        self.derived.insert(datatype)
+    }
+
+    pub fn commit(&mut self, handle: Handle) -> Result {
+        self.get(handle)?;
+        self.derived
+            .get_mut(handle)
+            .map_or(Ok(()), Datatype::commit)
+    }
+
+    /// Requests and other datatypes keep what they need of it.
+    pub fn free(&mut self, handle: Handle) -> Result {
+        let removed = self.derived.remove(handle).map(drop);
+        removed.ok_or_else(|| unknown(handle))
+    }
+}
+
+impl Library {
+    #[inline(always)]
+    pub fn data(&self, buffer: Address, count: impl Count, datatype: Handle) -> Result<Data> {
+        let count: i64 = count.into();
+        match predefined::basic_size(datatype) {
+            // No basic datatype is large enough to overflow this.
+            Some(size) if (0..1 << 56).contains(&count) => Data::dense(buffer, count as u64 * size),
+            _ => self.derived_data(buffer, count, datatype),
+        }
+    }
+
+    #[inline(never)]
+    fn derived_data(&self, buffer: Address, count: i64, datatype: Handle) -> Result<Data> {
+        let (count, datatype) = (count.checked()?, self.datatypes.get(datatype)?);
+        if !datatype.is_committed {
+            return Err(fail!(ERR_TYPE, "the datatype has not been committed"));
+        }
+        let bytes = (count as i64).checked_mul(datatype.size() as i64);
+        let bytes = bytes.ok_or_else(too_large)? as u64;
+        let start = buffer.offset(datatype.map.origin());
+        match &datatype.scatter {
+            Some(scatter) if count > u64::from(datatype.map.is_dense()) => {
+                let span = (datatype.true_bounds).repeated(0, count, datatype.extent());
+                let is_mixed = self.may_be_mixed(buffer, span.ok_or_else(too_large)?);
+                Data::scattered(start, bytes, scatter, is_mixed)
+            }
+            _ => Data::dense(start, bytes),
+        }
+    }
+
+    /// Whether a span reaches into memory from `MPI_Alloc_mem` without being inside one allocation.
+    fn may_be_mixed(&self, buffer: Address, span: Bounds) -> bool {
+        let [lower, upper] = [span.lower, span.upper].map(|it| buffer.offset(it).value());
+        let last = self.allocations.range(..upper).next_back();
+        last.is_some_and(|(&start, allocation)| {
+            let end = start + allocation.len();
+            lower < end && (lower < start || end < upper)
+        })
+    }
+}

@@ -1,0 +1,246 @@
+//! What an `MPI_Request` stands for, from its start to its completion.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use tensorway::{Completion, Outgoing, Pattern, RequestId};
+
+use crate::abi::{self, Handle, Status};
+use crate::boundary::{Access, Data};
+use crate::communicator::Communicator;
+use crate::failure::{Failure, Result, fail};
+use crate::library::Library;
+use crate::transfer::{Posted, Waited, collect, report};
+
+/// Every send that was over when it started. It is neither predefined nor in the table.
+pub const SENT: Handle = 1 << 16;
+/// Every receive from `MPI_PROC_NULL`.
+pub const FROM_NOBODY: Handle = SENT + 1;
+
+/// An operation that can be started later, or again.
+#[derive(Clone)]
+pub enum Operation {
+    Send(Outgoing<'static>, Data),
+    BufferedSend(Outgoing<'static>, Data),
+    Receive(Pattern, Data),
+    /// Its peer is `MPI_PROC_NULL`.
+    Nothing,
+}
+
+pub struct Entry {
+    /// Empty unless the engine has the request.
+    posted: Option<Posted>,
+    communicator: Rc<Communicator>,
+    extra: Option<Box<Extra>>,
+}
+
+/// What few requests need.
+#[derive(Default)]
+struct Extra {
+    /// What a persistent request starts.
+    operation: Option<Operation>,
+    is_inactive: bool,
+    /// How it has ended, with its buffer's length, if the program has looked without completing it.
+    outcome: Option<Completion<u64>>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Progress {
+    /// Null, or persistent and not started.
+    Inactive,
+    Pending(RequestId),
+    Finished,
+}
+
+#[inline]
+fn unknown(handle: Handle) -> Failure {
+    fail!(ERR_REQUEST, "{handle:#x} is no request")
+}
+
+impl Library {
+    #[inline(always)]
+    pub fn add_request(&mut self, posted: Posted, communicator: Rc<Communicator>) -> Handle {
+        self.requests.insert(Entry {
+            posted: Some(posted),
+            communicator,
+            extra: None,
+        })
+    }
+
+    pub fn add_persistent(&mut self, operation: Operation, within: Rc<Communicator>) -> Handle {
+        self.requests.insert(Entry {
+            posted: None,
+            communicator: within,
+            extra: Some(Box::new(Extra {
+                operation: Some(operation),
+                is_inactive: true,
+                outcome: None,
+            })),
+        })
+    }
+
+    /// The entry of a request, if it is of a kind that has one.
+    #[inline]
+    fn entry(&self, handle: Handle) -> Result<Option<&Entry>> {
+        match self.requests.get(handle) {
+            None if !matches!(handle, abi::REQUEST_NULL | SENT | FROM_NOBODY) => {
+                Err(unknown(handle))
+            }
+            entry => Ok(entry),
+        }
+    }
+
+    pub fn start(&mut self, handle: Handle) -> Result {
+        let entry = self.requests.get(handle).ok_or_else(|| unknown(handle))?;
+        let communicator = Rc::clone(&entry.communicator);
+        let inactive = entry.extra.as_ref().filter(|it| it.is_inactive);
+        let posted = match inactive.and_then(|it| it.operation.clone()) {
+            Some(Operation::Send(to, data)) => self.send_or_post(&to, data),
+            Some(Operation::BufferedSend(to, data)) => {
+                self.send_buffered(&to, &data).map(|()| None)
+            }
+            Some(Operation::Receive(from, data)) => self.post_receive(from, data).map(Some),
+            Some(Operation::Nothing) => Ok(None),
+            None => Err(fail!(ERR_REQUEST, "the request is active already")),
+        };
+        let posted = posted.map_err(|failure| failure.on(&communicator))?;
+        if let Some(entry) = self.requests.get_mut(handle)
+            && let Some(extra) = &mut entry.extra
+        {
+            (entry.posted, extra.is_inactive) = (posted, false);
+        }
+        Ok(())
+    }
+
+    /// How far a request has come. It does no work.
+    pub fn progress(&self, handle: Handle) -> Result<Progress> {
+        Ok(match self.entry(handle)? {
+            Some(Entry {
+                posted: Some(posted),
+                ..
+            }) if !self.endpoint.is_finished(posted)? => Progress::Pending(posted.id()),
+            Some(Entry {
+                extra: Some(extra), ..
+            }) if extra.is_inactive => Progress::Inactive,
+            None if handle == abi::REQUEST_NULL => Progress::Inactive,
+            _ => Progress::Finished,
+        })
+    }
+
+    /// Describes a request that is not pending, and leaves it to be completed.
+    pub fn peek(&mut self, handle: Handle, status: Option<&Status>) -> Result {
+        if let Some(entry) = self.requests.get_mut(handle)
+            && let Some(mut posted) = entry.posted.take()
+        {
+            let taken = self.endpoint.take(&mut posted)?;
+            entry.extra.get_or_insert_default().outcome = taken.map(|it| Completion {
+                buffer: it.buffer.bytes(),
+                status: it.status,
+                error: it.error,
+            });
+        }
+        let entry = self.entry(handle)?;
+        let extra = entry.and_then(|it| it.extra.as_deref());
+        if let Some((entry, outcome)) = entry.zip(extra.and_then(|it| it.outcome.as_ref())) {
+            return report(outcome, outcome.buffer, &entry.communicator, status);
+        }
+        let is_from_nobody = handle == FROM_NOBODY
+            || extra.is_some_and(|it| {
+                !it.is_inactive && matches!(it.operation, Some(Operation::Nothing))
+            });
+        let source = if is_from_nobody {
+            abi::PROC_NULL
+        } else {
+            abi::ANY_SOURCE
+        };
+        Status::clear(status, source);
+        Ok(())
+    }
+
+    pub fn cancel(&mut self, handle: Handle) -> Result {
+        match self.progress(handle)? {
+            Progress::Pending(id) => Ok(self.endpoint.cancel(id)?),
+            Progress::Finished => Ok(()),
+            Progress::Inactive => Err(fail!(ERR_REQUEST, "the request is not active")),
+        }
+    }
+
+    /// Lets the operation run on with nobody to complete it.
+    pub fn free_request(&mut self, handle: Handle) -> Result {
+        match self.requests.remove(handle) {
+            Some(entry) => Ok(entry.posted.map_or(Ok(()), |it| self.endpoint.detach(it))?),
+            None if matches!(handle, SENT | FROM_NOBODY) => Ok(()),
+            None => Err(unknown(handle)),
+        }
+    }
+
+    /// Gives a failure to the handler of a request's communicator.
+    pub fn blame_request(&self, failure: Failure, handle: Handle) -> Failure {
+        match self.requests.get(handle) {
+            Some(entry) => failure.on(&entry.communicator),
+            None => failure,
+        }
+    }
+}
+
+impl Access {
+    /// Waits for a request. Then it is null, or inactive if it is persistent.
+    #[inline(always)]
+    pub fn complete(&mut self, request: &Cell<Handle>, status: Option<&Status>) -> Result {
+        let handle = request.get();
+        if handle == SENT {
+            Status::clear(status, abi::ANY_SOURCE);
+            request.set(abi::REQUEST_NULL);
+            return Ok(());
+        }
+        if self.is_shared() {
+            self.await_request(handle)?;
+        }
+        let library = &mut **self;
+        let Some(Entry {
+            posted: Some(posted),
+            communicator,
+            extra: None,
+        }) = library.requests.get_mut(handle)
+        else {
+            return self.complete_unusual(request, status);
+        };
+        let result = match collect(&mut library.endpoint, posted, communicator, status) {
+            Waited::Collected(result) => result,
+            Waited::Interrupted(failure) => return Err(failure),
+        };
+        library.requests.remove(handle);
+        request.set(abi::REQUEST_NULL);
+        result
+    }
+
+    #[inline(never)]
+    fn await_request(&mut self, handle: Handle) -> Result {
+        if let Progress::Pending(id) = self.progress(handle)? {
+            let waited = self.await_any(&[id]);
+            waited.map_err(|failure| self.blame_request(failure, handle))?;
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn complete_unusual(&mut self, request: &Cell<Handle>, status: Option<&Status>) -> Result {
+        let handle = request.get();
+        self.await_request(handle)?;
+        let result = self.peek(handle, status);
+        match self
+            .requests
+            .get_mut(handle)
+            .and_then(|it| it.extra.as_mut())
+        {
+            Some(extra) if extra.operation.is_some() => {
+                (extra.is_inactive, extra.outcome) = (true, None)
+            }
+            _ => {
+                self.requests.remove(handle);
+                request.set(abi::REQUEST_NULL);
+            }
+        }
+        result
+    }
+}

@@ -1,0 +1,81 @@
+//! The objects that handles stand for.
+
+use crate::abi::Handle;
+
+/// A handle's upper half counts the uses of its slot from 1. So a stale handle is found out, and
+/// none equals a predefined one.
+const GENERATION: Handle = 1 << 32;
+
+pub struct Table<T> {
+    slots: Vec<Slot<T>>,
+    /// The first free slot, or the length.
+    free: u32,
+}
+
+struct Slot<T> {
+    handle: Handle,
+    value: Option<T>,
+    next_free: u32,
+}
+
+impl<T> Table<T> {
+    pub fn with_capacity(capacity: usize) -> Self {
+        Self {
+            slots: Vec::with_capacity(capacity),
+            free: 0,
+        }
+    }
+
+    /// The handle that the next value gets.
+    #[inline]
+    pub fn next_handle(&mut self) -> Handle {
+        if self.free as usize >= self.slots.len() {
+            self.grow();
+        }
+        self.slots[self.free as usize].handle
+    }
+
+    #[inline]
+    pub fn insert(&mut self, value: T) -> Handle {
+        let handle = self.next_handle();
+        let slot = &mut self.slots[self.free as usize];
+        self.free = slot.next_free;
+        // The slot is empty, which the compiler cannot know.
+        std::mem::forget(slot.value.replace(value));
+        handle
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.slots.push(Slot {
+            handle: GENERATION | Handle::from(self.free),
+            value: None,
+            next_free: self.free + 1,
+        });
+    }
+
+    #[inline]
+    pub fn get(&self, handle: Handle) -> Option<&T> {
+        let slot = self.slots.get(handle as u32 as usize)?;
+        slot.value.as_ref().filter(|_| slot.handle == handle)
+    }
+
+    #[inline]
+    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        let slot = self.slots.get_mut(handle as u32 as usize)?;
+        slot.value.as_mut().filter(|_| slot.handle == handle)
+    }
+
+    #[inline]
+    pub fn remove(&mut self, handle: Handle) -> Option<T> {
+        let index = handle as u32;
+        let slot = self.slots.get_mut(index as usize)?;
+        if slot.handle != handle {
+            return None;
+        }
+        let value = slot.value.take()?;
+        slot.handle = (handle.checked_add(GENERATION)).unwrap_or(GENERATION | Handle::from(index));
+        slot.next_free = std::mem::replace(&mut self.free, index);
+        Some(value)
+    }
+}
