@@ -9,7 +9,7 @@ use crate::platform::Host;
 use crate::{Buffer, Key, RequestId};
 
 /// The queue of frames to oneself.
-pub(crate) const LOOPBACK_BYTES: usize = 64 << 10;
+pub(crate) const LOOPBACK_BYTES: usize = tensorway_shm::SMALL_BYTES_MAX as usize;
 
 /// An endpoint's settings. Start from the default, and change fields.
 #[derive(Clone, Debug)]

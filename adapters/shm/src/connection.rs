@@ -11,19 +11,10 @@ use tensorway_core::{Cause, Violation};
 
 use crate::memory::{Remote, Segment};
 use crate::moves::Moves;
+use crate::pacer::Pacer;
 use crate::pair::{Flag, Frames, Side};
 use crate::sync::channel::Channel;
 use crate::sync::{Garbled, bell};
-
-const LINE_BYTES: u64 = 64;
-/// How far ahead a writer takes lines, and how far ahead it takes them a second time.
-const OWNED_LINES: u64 = 24;
-const RETAKEN_LINES: u64 = 4;
-/// A reader that polls the line being written takes it from the writer for each frame, and both
-/// then run at the pace of the interconnect. It pauses for about one line transfer instead.
-const CAUGHT_UP_PAUSES: u32 = 20;
-/// Longer frames are copied in whole lines, which the processor writes without owning them first.
-const BURST_FRAME_BYTES_MAX: usize = 2048;
 
 impl From<Garbled> for Cause {
     fn from(_: Garbled) -> Self {
@@ -118,10 +109,7 @@ pub(crate) struct Connection<B> {
     channel: Channel<Frames>,
     /// How much has happened since it was last looked at, which decides whether it is watched.
     pub activity: u32,
-    /// Whether this side has written a line of the ring since it last read a frame.
-    is_in_burst: bool,
-    /// Whether this side has read small frames from the ring, and then found no more.
-    has_caught_up: bool,
+    pacer: Pacer,
     pub is_watched: bool,
     pub is_polled: bool,
     pub has_exited: bool,
@@ -150,8 +138,7 @@ impl<B> Connection<B> {
             },
             channel: Channel::new(side.frames(), side.other().frames()),
             activity: 0,
-            is_in_burst: false,
-            has_caught_up: false,
+            pacer: Pacer::default(),
             is_watched: false,
             is_polled: false,
             has_exited: false,
@@ -170,8 +157,13 @@ impl<B> Connection<B> {
     }
 
     #[inline(always)]
+    fn is_readable(&self) -> bool {
+        !matches!(self.stage, Stage::Broken(_) | Stage::Draining)
+    }
+
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<&[u8]> {
-        if matches!(self.stage, Stage::Broken(_) | Stage::Draining) {
+        if !self.is_readable() {
             return None;
         }
         match self.channel.peek(self.shared.pair.words()) {
@@ -186,58 +178,63 @@ impl<B> Connection<B> {
     #[inline(always)]
     pub fn consume(&mut self) {
         self.activity = self.activity.wrapping_add(1);
-        self.is_in_burst = false;
+        self.pacer.note_read(0, 0);
         if self.channel.consume(self.shared.pair.words()) {
             self.shared.notify();
         }
     }
 
-    /// Looks for a frame, after a pause if this side has just caught up with a burst.
+    /// Looks for a frame, and puts the time to use if there is none.
     #[inline(always)]
     pub fn has_frames(&mut self) -> bool {
-        if self.has_caught_up {
-            self.has_caught_up = false;
-            (0..CAUGHT_UP_PAUSES).for_each(|_| std::hint::spin_loop());
+        self.pacer.hold_back();
+        let has_frames = self.peek().is_some();
+        if !has_frames && self.stage == Stage::Open {
+            self.pacer
+                .warm(&mut self.shared.pair, &mut self.channel.writer);
         }
-        self.peek().is_some()
+        has_frames
     }
 
     #[inline(always)]
     pub fn read_each(&mut self, mut visit: impl FnMut(&[u8]) -> Step) {
-        if matches!(self.stage, Stage::Broken(_) | Stage::Draining) {
+        if !self.is_readable() {
             return;
         }
         let Self {
             shared, channel, ..
         } = self;
-        let (words, start) = (shared.pair.words(), channel.read_position());
+        let (words, start) = (shared.pair.words(), channel.reader.position);
         let mut count = 0;
-        loop {
+        let has_caught_up = loop {
             let step = match channel.peek(words) {
                 Ok(Some(span)) => visit(shared.pair.bytes(span)),
-                Ok(None) => {
-                    let bytes = channel.read_position() - start;
-                    self.has_caught_up = bytes > 0 && bytes < count * BURST_FRAME_BYTES_MAX as u64;
-                    break;
-                }
+                Ok(None) => break true,
                 Err(garbled) => {
                     self.stage = Stage::Broken(garbled.into());
-                    break;
+                    break false;
                 }
             };
             if step == Step::Leave {
-                break;
+                break false;
             }
             count += 1;
             if channel.consume(words) {
                 shared.notify();
             }
             if step == Step::Last {
-                break;
+                break false;
             }
-        }
-        self.activity = self.activity.wrapping_add(count as u32);
-        self.is_in_burst = false;
+        };
+        self.activity = self.activity.wrapping_add(count);
+        self.pacer.note_read(
+            count,
+            if has_caught_up {
+                channel.reader.position - start
+            } else {
+                0
+            },
+        );
     }
 
     #[inline(always)]
@@ -246,39 +243,17 @@ impl<B> Connection<B> {
             return None;
         }
         let span = self.channel.reserve(self.shared.pair.words(), length)?;
+        Pacer::own_ends(&self.shared.pair, span);
         Some(self.shared.pair.bytes_mut(span))
     }
 
     #[inline(always)]
     pub fn commit(&mut self, length: usize) {
-        let from = self.channel.write_position() / LINE_BYTES;
+        let from = self.channel.writer.position;
         self.channel.publish(self.shared.pair.words(), length);
         self.shared.notify();
-        self.has_caught_up = false;
-        let to = self.channel.write_position() / LINE_BYTES;
-        if from != to && length < BURST_FRAME_BYTES_MAX {
-            self.own_ahead(from, to);
-        }
-    }
-
-    /// Takes the lines ahead of the writer from the peer, whose prefetcher keeps reading them. A store
-    /// to a line that the peer holds stalls every store behind it.
-    #[inline]
-    fn own_ahead(&mut self, from: u64, to: u64) {
-        let own = |line: u64| {
-            self.shared
-                .pair
-                .prefetch_to_write(self.channel.write_offset(line * LINE_BYTES))
-        };
-        if self.is_in_burst {
-            for line in from + 1..to + 1 {
-                own(line + RETAKEN_LINES);
-                own(line + OWNED_LINES);
-            }
-        } else {
-            (to + 1..to + OWNED_LINES + 1).for_each(own);
-        }
-        self.is_in_burst = true;
+        self.pacer
+            .note_written(&self.shared.pair, &self.channel.writer, from);
     }
 
     #[inline(always)]

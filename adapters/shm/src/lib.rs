@@ -8,6 +8,7 @@ mod link;
 #[allow(unsafe_code)]
 mod memory;
 mod moves;
+mod pacer;
 mod pair;
 mod setup;
 mod sync;

@@ -21,7 +21,7 @@ use crate::sync::bell;
 use crate::sync::ring::Shape;
 
 /// The largest message that travels with its envelope.
-pub const SMALL_BYTES_MAX: u32 = 64 << 10;
+pub const SMALL_BYTES_MAX: u32 = 256 << 10;
 
 /// How often a process that never sleeps asks the kernel about its peers, and drops the idle ones
 /// from those that it polls.
@@ -535,7 +535,11 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
 
     fn start(&mut self, slot: u32, part: Move<B>, token: &Token) -> Result<(), B> {
         match &mut self.ports[slot as usize] {
-            Port::Connected(connection) => connection.moves.start(part, token, &mut self.events),
+            Port::Connected(connection) => {
+                connection
+                    .moves
+                    .start(&connection.shared, part, token, &mut self.events)
+            }
             _ => Err(part.buffer),
         }
     }

@@ -24,7 +24,7 @@ pub(crate) struct Frames;
 impl Shape for Frames {
     const BYTES: usize = 512 << 10;
     const ALIGNMENT: usize = 8;
-    const FRAME_BYTES_MAX: usize = (16 << 10) + 64;
+    const FRAME_BYTES_MAX: usize = (32 << 10) + 64;
     const RETURN_BYTES: usize = Self::BYTES / 8;
 }
 

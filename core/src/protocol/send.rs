@@ -94,7 +94,7 @@ impl<P: Platform> Engine<P> {
         )
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn send_plain(&mut self, index: u32, peer: Peer, plain: Plain) -> bool {
         let State {
             requests,
@@ -262,14 +262,13 @@ impl<P: Platform> State<P> {
         let length = request.status.length;
         let description_bytes = self.description_bytes(index) as u64;
         let eager_cost = Credit::cost(length.saturating_add(description_bytes));
+        let offer = self.offer(outlet, index);
+        // One copy out of a buffer that the receiver can read beats two through the link.
         let is_eager = length <= peer.terms.small_bytes_max.into()
+            && !offer.methods.contains(Methods::READ)
             && eager_cost.blocks <= peer.blocks_max
             && !request.has(Flags::SYNCHRONOUS | Flags::ON_DEVICE | Flags::CANCELLING);
-        let offer = if is_eager {
-            Offer::default()
-        } else {
-            self.offer(outlet, index)
-        };
+
         let announce_cost = Credit::cost(description_bytes + offer.token.len() as u64);
         let cost = if is_eager { eager_cost } else { announce_cost };
         if !peer.credit.covers(cost) {
@@ -298,11 +297,10 @@ impl<P: Platform> State<P> {
         Ok(true)
     }
 
-    /// Small messages are not worth a move, and device memory is staged in chunks.
+    /// A message that fits one frame is not worth a move, and device memory is staged in chunks.
     pub(super) fn offer(&self, outlet: &mut Outlet<'_, P>, index: u32) -> Offer {
         let request = &self.requests[index];
-        let is_small =
-            request.status.length <= self.peers[outlet.slot].terms.small_bytes_max.into();
+        let is_small = request.status.length <= outlet.frame_bytes_max as u64;
         match &request.buffer {
             Some(buffer) if !is_small && !request.has(Flags::ON_DEVICE | Flags::ABANDONED) => {
                 outlet.link.offer(outlet.slot, buffer)

@@ -13,7 +13,7 @@ pub(crate) enum Stores {
 pub(super) use vector::prefetch_to_write;
 
 /// Shorter runs are not worth aligning for streaming stores.
-const STREAM_BYTES_MIN: usize = 512;
+pub(super) const STREAM_BYTES_MIN: usize = 512;
 
 /// Starts to bring `bytes` from `start` into the cache. Any address is harmless.
 #[inline(always)]
@@ -61,6 +61,30 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
             _ => to.copy_from_nonoverlapping(from, bytes),
         }
     }
+}
+
+/// Has `gather` put together each part of `into` in the nearest cache, and streams it from there.
+pub(super) fn stream_through(into: &mut [u8], mut gather: impl FnMut(usize, &mut [u8])) {
+    const PART_BYTES: usize = 4096;
+    let mut scratch = [0; PART_BYTES];
+    for (index, part) in into.chunks_mut(PART_BYTES).enumerate() {
+        let scratch = &mut scratch[..part.len()];
+        gather(index * PART_BYTES, scratch);
+        if part.len() < STREAM_BYTES_MIN {
+            part.copy_from_slice(scratch);
+        } else {
+            // SAFETY: they are separate slices of that length.
+            unsafe {
+                vector::stream(
+                    part.as_mut_ptr(),
+                    scratch.as_ptr(),
+                    part.len(),
+                    scratch.as_ptr(),
+                )
+            };
+        }
+    }
+    vector::finish();
 }
 
 /// A walk's runs, as addresses. `locate` gives the address of a row's first run, having checked the

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use tensorway_core::Buffer;
 use tensorway_core::layout::{Layout, Row};
 
-use super::copy::{Runs, Stores, copy, copy_runs};
+use super::copy::{Runs, STREAM_BYTES_MIN, Stores, copy, copy_runs, stream_through};
 use super::plan::own_layout;
 use super::{Arenas, Place, Plan};
 
@@ -120,6 +120,25 @@ impl View {
             .map_or(Layout::Contiguous, |plan| unsafe { own_layout(plan) });
         let locate = |row: Row| Some(self.base.wrapping_add(row.offset as usize));
         Runs::new(layout.walk(range.start, range.end - range.start), locate)
+    }
+
+    pub(crate) fn is_scattered(&self) -> bool {
+        self.plan.is_some()
+    }
+
+    /// Copies bytes out with streaming stores, even if its runs are too short for them.
+    pub(crate) fn stream_gathered(&self, position: u64, into: &mut [u8]) {
+        let first = self
+            .runs(position..self.length)
+            .take(2)
+            .map(|(_, bytes)| bytes)
+            .max();
+        if first.is_none_or(|bytes| bytes >= STREAM_BYTES_MIN) {
+            return self.read_with(position, into, Stores::Streaming);
+        }
+        stream_through(into, |offset, part| {
+            self.read_with(position + offset as u64, part, Stores::Cached)
+        });
     }
 
     /// Whether its bytes are in mappable memory.

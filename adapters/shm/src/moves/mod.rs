@@ -10,6 +10,7 @@
 //!
 //! A pull is `process_vm_readv`. It is slower than the others, but needs nothing of the sender.
 
+mod distance;
 mod incoming;
 mod outgoing;
 
@@ -25,6 +26,7 @@ use crate::memory::{Addressable, Arenas, Place, Remote, Stores};
 use crate::pair::{Bulk, Flag, MOVES_MAX, Side};
 use crate::sync::claims::UNITS_MAX;
 use crate::sync::ring::{Reader, Writer};
+use distance::Distance;
 use incoming::Incoming;
 use outgoing::Outgoing;
 
@@ -51,6 +53,7 @@ pub(crate) struct Moves<B> {
     /// When the sender last did anything for the moves that wait on it.
     stalled_since: Option<std::time::Instant>,
     turn: u32,
+    distance: Distance,
 }
 
 impl<B> Moves<B> {
@@ -67,6 +70,7 @@ impl<B> Moves<B> {
             remote,
             stalled_since: None,
             turn: 0,
+            distance: Distance::default(),
         }
     }
 

@@ -11,9 +11,6 @@ use crate::memory::{Addressable, Place, Stores};
 use crate::pair::{PIECE_BYTES_MAX, PIECE_HEADER_BYTES, Seat};
 use crate::sync::Span;
 
-/// Shorter moves go in pieces of one unit, so that the receiver starts sooner.
-const FULL_PIECES_BYTES_MIN: u64 = 1 << 20;
-
 pub(super) struct Outgoing<B> {
     pub part: Move<B>,
     pub seat: Seat,
@@ -25,7 +22,13 @@ pub(super) struct Outgoing<B> {
 }
 
 impl<B: Addressable> Moves<B> {
-    pub fn start(&mut self, part: Move<B>, token: &Token, events: &mut Events<B>) -> Result<(), B> {
+    pub fn start(
+        &mut self,
+        shared: &Shared,
+        part: Move<B>,
+        token: &Token,
+        events: &mut Events<B>,
+    ) -> Result<(), B> {
         let Some((target, Some(seat))) =
             untoken(token).map(|(at, bits)| (at, Seat::from_bits(bits)))
         else {
@@ -38,6 +41,11 @@ impl<B: Addressable> Moves<B> {
             .position(|it| it.seat.index == seat.index)
         {
             events.push_back(ended(self.outgoing.remove(index).part, true));
+        }
+        if part.method == Method::Pipelined {
+            // The receiver has just written this word.
+            self.distance
+                .sample(shared.side.claims(shared.pair.words(), seat).ends);
         }
         let can_claim = part.method != Method::Read;
         self.outgoing.push(Outgoing {
@@ -76,29 +84,28 @@ impl<B: Addressable> Moves<B> {
     /// Puts a piece into the bulk ring, unless the ring is full.
     fn push(&mut self, index: usize, shared: &mut Shared, stores: Stores) -> bool {
         let outgoing = &mut self.outgoing[index];
-        let (words, length) = (shared.pair.words(), outgoing.part.length);
+        let words = shared.pair.words();
         let Some(room) = self
             .writer
             .reserve(words, PIECE_HEADER_BYTES + PIECE_BYTES_MAX)
         else {
             return false;
         };
-        let count = if length < FULL_PIECES_BYTES_MIN {
-            1
-        } else {
-            PIECE_BYTES_MAX as u64 / UNIT_BYTES
-        };
+        let count = PIECE_BYTES_MAX as u64 / UNIT_BYTES;
         let Some(range) = outgoing.claim(shared, count as u32) else {
             return true;
         };
         let length = PIECE_HEADER_BYTES + (range.end - range.start) as usize;
         let frame = shared.pair.bytes_mut(Span { length, ..room });
         let (header, payload) = frame.split_at_mut(PIECE_HEADER_BYTES);
-        outgoing
-            .part
-            .buffer
-            .view()
-            .read_with(range.start, payload, stores);
+        let view = outgoing.part.buffer.view();
+        // A near receiver finds the piece in the cache that both share. A far one reads it sooner from
+        // memory, and short runs would each have to take a line back from it.
+        match self.distance.is_far() {
+            true if view.is_scattered() => view.stream_gathered(range.start, payload),
+            true => view.read_with(range.start, payload, stores),
+            false => view.read_with(range.start, payload, Stores::Cached),
+        }
         header[..8].copy_from_slice(&outgoing.seat.to_bits().to_le_bytes());
         self.writer.publish(shared.pair.words(), length, 0);
         shared.notify();

@@ -26,8 +26,8 @@ pub(crate) struct Way {
 }
 
 pub(crate) struct Channel<S> {
-    writer: Writer<S>,
-    reader: Reader<S>,
+    pub writer: Writer<S>,
+    pub reader: Reader<S>,
     lane_out: usize,
     lane_in: usize,
     /// Each flips with every lane frame: those sent, those acknowledged, and those consumed.
@@ -50,22 +50,6 @@ impl<S: Shape> Channel<S> {
             consumed: false,
             peeked: 0,
         }
-    }
-
-    #[inline(always)]
-    pub fn read_position(&self) -> u64 {
-        self.reader.position
-    }
-
-    #[inline(always)]
-    pub fn write_position(&self) -> u64 {
-        self.writer.position
-    }
-
-    /// Where a position of the outgoing ring is.
-    #[inline(always)]
-    pub fn write_offset(&self, position: u64) -> usize {
-        self.writer.site.offset::<S>(position)
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 //! the frame, so bytes from an earlier lap are never taken for a header. A frame that starts near
 //! the end runs on into slack after the ring, and is never split.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{Garbled, Span, Word};
@@ -45,13 +46,13 @@ pub(crate) struct Site {
 
 impl Site {
     #[inline(always)]
-    pub fn offset<S: Shape>(self, position: u64) -> usize {
+    fn offset<S: Shape>(self, position: u64) -> usize {
         self.ring + position as usize % S::BYTES
     }
 }
 
 pub(crate) struct Writer<S> {
-    pub site: Site,
+    site: Site,
     pub position: u64,
     /// The reader's position when it was last looked at.
     returned: u64,
@@ -68,15 +69,40 @@ impl<S: Shape> Writer<S> {
         }
     }
 
+    /// Where a position is.
+    #[inline(always)]
+    pub fn offset(&self, position: u64) -> usize {
+        self.site.offset::<S>(position)
+    }
+
+    /// Whether the reader has given back the ring up to `end`.
+    #[inline(always)]
+    fn is_free(&mut self, words: &[impl Word], end: u64) -> bool {
+        if end.wrapping_sub(self.returned) <= S::BYTES as u64 {
+            return true;
+        }
+        self.returned = words[self.site.returned / 8].load(Acquire);
+        end.wrapping_sub(self.returned) <= S::BYTES as u64
+    }
+
+    /// The start of a range of positions after the writer's, up to the ring's end, if it is free.
+    pub fn free_span(&mut self, words: &[impl Word], range: Range<u64>) -> Option<Span> {
+        let length = range
+            .end
+            .saturating_sub(range.start)
+            .min(S::BYTES as u64 - range.start % S::BYTES as u64) as usize;
+        let offset = self.site.offset::<S>(range.start);
+        (length > 0 && self.is_free(words, range.end)).then_some(Span { offset, length })
+    }
+
     /// Where the next frame goes, if there is room for it.
     #[inline(always)]
     pub fn reserve(&mut self, words: &[impl Word], length: usize) -> Option<Span> {
-        let end = self.position + S::stride(length) + HEADER_BYTES as u64;
-        if end.wrapping_sub(self.returned) > S::BYTES as u64 {
-            self.returned = words[self.site.returned / 8].load(Acquire);
-            if end.wrapping_sub(self.returned) > S::BYTES as u64 {
-                return None;
-            }
+        if !self.is_free(
+            words,
+            self.position + S::stride(length) + HEADER_BYTES as u64,
+        ) {
+            return None;
         }
         let offset = self.site.offset::<S>(self.position) + HEADER_BYTES;
         (length <= S::FRAME_BYTES_MAX).then_some(Span { offset, length })
