@@ -5,16 +5,20 @@ use std::ops::Deref;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 
 use crate::{Envelope, Error, RequestId};
 
 /// The dropped handles of each live endpoint. A handle holds only its endpoint's number, because a
 /// counted reference would put a locked instruction on the path of every message.
-static DROPPED: Mutex<Vec<(u64, Vec<RequestId>)>> = Mutex::new(Vec::new());
+static DROPPED: Mutex<Vec<Entry>> = Mutex::new(Vec::new());
 /// How many handles have ever been dropped, so that a poll can tell in one load whether to look.
 static DROPS: AtomicU64 = AtomicU64::new(0);
 
-fn dropped() -> MutexGuard<'static, Vec<(u64, Vec<RequestId>)>> {
+/// An endpoint's number, its dropped handles, and whom to tell of another.
+type Entry = (u64, Vec<RequestId>, Waker);
+
+fn dropped() -> MutexGuard<'static, Vec<Entry>> {
     DROPPED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -29,10 +33,18 @@ impl Registry {
     pub fn new(requests: u32) -> Self {
         static NUMBERS: AtomicU64 = AtomicU64::new(1);
         let number = NUMBERS.fetch_add(1, Relaxed);
-        dropped().push((number, Vec::with_capacity(requests as usize)));
+        let ids = Vec::with_capacity(requests as usize);
+        dropped().push((number, ids, Waker::noop().clone()));
         Self {
             number,
             drops_seen: DROPS.load(Acquire),
+        }
+    }
+
+    /// Has `waker` woken after each drop. It must drop no handle itself.
+    pub fn wake_on_drop(&self, waker: Waker) {
+        if let Some(entry) = dropped().iter_mut().find(|it| it.0 == self.number) {
+            entry.2 = waker;
         }
     }
 
@@ -69,7 +81,7 @@ impl Registry {
 
 impl Drop for Registry {
     fn drop(&mut self) {
-        dropped().retain(|&(number, _)| number != self.number);
+        dropped().retain(|&(number, ..)| number != self.number);
     }
 }
 
@@ -100,10 +112,11 @@ impl Ticket {
 
     /// Leaves the request to its endpoint.
     #[cold]
-    pub fn give_up(&mut self) {
-        if let Some((_, ids)) = dropped().iter_mut().find(|it| it.0 == self.endpoint) {
+    fn give_up(&mut self) {
+        if let Some((_, ids, waker)) = dropped().iter_mut().find(|it| it.0 == self.endpoint) {
             ids.push(self.id());
             DROPS.fetch_add(1, Release);
+            waker.wake_by_ref();
         }
         self.spend();
     }

@@ -1,51 +1,40 @@
-//! The lock around a shared endpoint, and the wakers of those who wait on it.
+//! The lock around a shared endpoint, and how a future polls and parks under it.
 
 use std::io;
 use std::ops::{Deref, DerefMut};
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use super::driver::{Driver, Duty};
-use crate::{Endpoint, Pending, RequestId, Sleep};
+use super::driver::Duty;
+use super::system::{Alarm, Lock, Locked, thread};
+use super::wakers::{Interest, Wakers};
+use crate::{Endpoint, Pending, Sleep};
 
 /// How many polls a waiting task makes before it lets other tasks run.
-const POLLS_PER_TURN: u32 = 96;
+const POLLS_PER_TURN: u32 = 192;
+/// After this many waits in a row that ended within a turn, the next lets other tasks run first.
+const STREAK_MAX: u32 = 128;
 /// How many wakers are taken out of the lock at a time.
 const WAKE_BATCH: usize = 8;
 /// A task shares its thread with others, so it polls for at most this long without progress.
 const TASK_SPIN_MAX: Duration = Duration::from_micros(50);
 
 pub(super) struct Hub {
-    state: Mutex<State>,
-    /// How many threads wait for the lock. Those that only poll make way for them.
-    contenders: AtomicU32,
-    pub driver: Driver,
+    pub state: Lock<State>,
+    pub alarm: Arc<Alarm>,
 }
 
 pub(super) struct State {
     pub endpoint: Endpoint,
-    /// By request slot.
-    wakers: Vec<Option<Waker>>,
-    /// Those who wait for an event or for the completion queue.
-    listeners: Vec<Waker>,
-    /// Wakers that are due, and wait for the lock to be let go.
-    due: Vec<Waker>,
-    events_seen: u64,
+    pub wakers: Wakers,
     /// Claims whose futures were dropped after they had matched.
     pub orphans: Vec<Pending>,
+    pub driver: Option<thread::JoinHandle<()>>,
     pub duty: Duty,
     /// Whether anybody has polled since the driver last looked.
     pub was_polled: bool,
-}
-
-/// What a waiting future is woken for.
-#[derive(Clone, Copy)]
-pub(super) enum Interest {
-    Request(RequestId),
-    News,
+    streak: u32,
 }
 
 /// How long a future has polled in vain.
@@ -53,34 +42,33 @@ pub(super) enum Interest {
 pub(super) struct Patience {
     idle_since: Option<Instant>,
     /// It has left a waker, so it is woken only when its time has come, or by mistake.
-    has_parked: bool,
+    pub has_parked: bool,
 }
 
 /// A shared endpoint, locked. Letting go wakes the tasks whose requests have finished meanwhile.
 pub struct Guard<'a> {
     hub: &'a Hub,
     /// Empty only while it is dropped.
-    state: Option<MutexGuard<'a, State>>,
+    state: Option<Locked<'a, State>>,
 }
 
 impl Hub {
     pub fn new(endpoint: Endpoint) -> io::Result<Self> {
-        let driver = Driver::new(&endpoint)?;
-        let slots = endpoint.limits().requests as usize;
+        let alarm = Arc::new(Alarm::new(&endpoint)?);
+        // Requests and claims are dropped without the lock, because their thread may hold it.
+        endpoint.registry.wake_on_drop(Arc::clone(&alarm).into());
         let state = State {
-            events_seen: endpoint.engine.events_reported(),
+            wakers: Wakers::new(&endpoint),
             endpoint,
-            wakers: Vec::with_capacity(slots),
-            listeners: Vec::new(),
-            due: Vec::with_capacity(slots),
             orphans: Vec::new(),
+            driver: None,
             duty: Duty::Absent,
             was_polled: false,
+            streak: 0,
         };
         Ok(Self {
-            state: Mutex::new(state),
-            contenders: AtomicU32::new(0),
-            driver,
+            state: Lock::new(state),
+            alarm,
         })
     }
 
@@ -88,41 +76,13 @@ impl Hub {
     pub fn lock(&self) -> Guard<'_> {
         Guard {
             hub: self,
-            state: Some(self.lock_state()),
-        }
-    }
-
-    /// A caller's panic under the lock leaves the endpoint whole, so poison means nothing here.
-    #[inline]
-    fn lock_state(&self) -> MutexGuard<'_, State> {
-        match self.state.try_lock() {
-            Ok(state) => state,
-            Err(TryLockError::Poisoned(poison)) => poison.into_inner(),
-            Err(TryLockError::WouldBlock) => self.contend(),
-        }
-    }
-
-    #[cold]
-    fn contend(&self) -> MutexGuard<'_, State> {
-        self.contenders.fetch_add(1, Relaxed);
-        let state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
-        self.contenders.fetch_sub(1, Relaxed);
-        state
-    }
-
-    pub fn is_contended(&self) -> bool {
-        self.contenders.load(Relaxed) > 0
-    }
-
-    /// Lets a thread that waits for the lock have it first.
-    pub fn make_way(&self) {
-        if self.is_contended() {
-            std::thread::yield_now();
+            state: Some(self.state.lock()),
         }
     }
 
     /// One poll of a future that waits until `ready` gives a value. The second argument of `ready`
     /// says that this is a good moment for checks that are too slow for every poll.
+    #[inline]
     pub fn poll<T>(
         self: &Arc<Self>,
         context: &mut Context<'_>,
@@ -132,93 +92,102 @@ impl Hub {
     ) -> Poll<T> {
         let mut guard = self.lock();
         let state = guard.state();
-        let mut is_busy = false;
-        for turn in 0..POLLS_PER_TURN {
-            if let Some(value) = ready(state, false) {
-                state.forget(interest);
+        let (mut polls, mut is_busy, mut is_pause) = (0, false, false);
+        loop {
+            if let Some(value) = ready(state, is_pause) {
+                if patience.has_parked {
+                    state.wakers.remove(interest, context.waker());
+                }
+                state.streak += u32::from(polls > 0);
                 return Poll::Ready(value);
             }
-            if is_busy || turn > 0 && (patience.has_parked || self.is_contended()) {
-                break;
+            if is_pause {
+                self.pause(guard, context.waker(), patience, interest, is_busy);
+                return Poll::Pending;
+            }
+            if state.streak >= STREAK_MAX {
+                (is_busy, is_pause) = (true, true);
+                continue;
             }
             state.was_polled = true;
-            is_busy = if turn == 0 {
+            is_busy = if polls == 0 {
                 state.endpoint.poll()
             } else {
                 state.endpoint.step()
             };
+            // A busy poll may have copied for a long time.
+            polls += if is_busy { POLLS_PER_TURN / 4 } else { 1 };
+            is_pause = polls >= POLLS_PER_TURN
+                || patience.has_parked
+                || state.endpoint.config.spin.is_zero()
+                || self.state.is_contended();
         }
-        if let Some(value) = ready(state, true) {
-            state.forget(interest);
-            return Poll::Ready(value);
-        }
+    }
+
+    /// Ends a future's turn. It asks for another at once while that is likely to pay.
+    #[inline(never)]
+    fn pause(
+        self: &Arc<Self>,
+        mut guard: Guard<'_>,
+        waker: &Waker,
+        patience: &mut Patience,
+        interest: Interest,
+        is_busy: bool,
+    ) {
+        let state = guard.state();
+        state.streak = 0;
         let now = Instant::now();
         let idle = now - *patience.idle_since.get_or_insert(now);
         if is_busy {
             patience.idle_since = None;
         }
-        let is_eager = !patience.has_parked
-            && (is_busy || idle < state.endpoint.config.spin.min(TASK_SPIN_MAX));
-        if is_eager || !self.park(state, interest, context.waker()) {
-            drop(guard);
-            self.make_way();
-            context.waker().wake_by_ref();
-        } else {
+        let spin = state.endpoint.config.spin.min(TASK_SPIN_MAX);
+        let is_eager = !patience.has_parked && (is_busy || idle < spin);
+        if !is_eager && self.start_driver(state).is_ok() {
             patience.has_parked = true;
+            return self.park(state, interest, waker);
         }
-        Poll::Pending
+        drop(guard);
+        self.state.make_way();
+        waker.wake_by_ref();
     }
 
-    /// Leaves a waker, and the sleeping to the driver. It fails if there can be no driver.
-    fn park(self: &Arc<Self>, state: &mut State, interest: Interest, waker: &Waker) -> bool {
-        if state.duty == Duty::Absent && self.spawn_driver(state).is_err() {
-            return false;
+    /// Leaves a waker, and the sleeping to the driver.
+    fn park(&self, state: &mut State, interest: Interest, waker: &Waker) {
+        state.wakers.insert(interest, waker);
+        if let Interest::Request(id) = interest {
+            let _ = state.endpoint.engine.signal(id);
         }
-        match interest {
-            Interest::Request(id) => {
-                let slot = id.slot() as usize;
-                state.wakers.resize(state.wakers.len().max(slot + 1), None);
-                state.wakers[slot] = Some(waker.clone());
-                let _ = state.endpoint.engine.signal(id);
-            }
-            Interest::News if state.listeners.iter().any(|it| it.will_wake(waker)) => {}
-            Interest::News => state.listeners.push(waker.clone()),
-        }
-        if state.endpoint.prepare_sleep() != Sleep::Indefinitely {
+        // Otherwise the driver would stand by for an interval before it took over.
+        state.was_polled = false;
+        if state.endpoint.prepare_sleep() == Sleep::No {
             self.rouse_driver(state);
         }
-        true
-    }
-}
-
-impl State {
-    fn forget(&mut self, interest: Interest) {
-        if let Interest::Request(id) = interest
-            && let Some(waker) = self.wakers.get_mut(id.slot() as usize)
-        {
-            *waker = None;
-        }
     }
 
-    #[inline]
-    fn gather_due(&mut self) {
-        let engine = &mut self.endpoint.engine;
-        while let Some(id) = engine.next_signalled() {
-            self.due.extend(
-                self.wakers
-                    .get_mut(id.slot() as usize)
-                    .and_then(Option::take),
-            );
-        }
-        let has_events = engine.events_reported() != self.events_seen;
-        self.events_seen = engine.events_reported();
-        if has_events || engine.has_finished() {
-            self.due.append(&mut self.listeners);
-        }
-        // Any of them may be an any-source receive, which must hear of a death.
-        if has_events && engine.has_untold_death() && engine.awaits_any_source() {
-            self.due
-                .extend(self.wakers.iter_mut().filter_map(Option::take));
+    /// Follows up what the lock's holder has done, and says whether any waker is due.
+    #[inline(never)]
+    fn review(&self, state: &mut State) -> bool {
+        self.keep_driver_informed(state);
+        state.wakers.gather(&mut state.endpoint);
+        !state.wakers.due.is_empty()
+    }
+
+    /// A waker may run anything, so none is woken under the lock.
+    #[cold]
+    fn wake_due<'a>(&'a self, mut state: Locked<'a, State>) {
+        loop {
+            let due = &mut state.wakers.due;
+            let mut batch = due.drain(due.len().saturating_sub(WAKE_BATCH)..);
+            let wakers: [_; WAKE_BATCH] = std::array::from_fn(|_| batch.next());
+            drop(batch);
+            let is_last = due.is_empty();
+            drop(state);
+            wakers.into_iter().flatten().for_each(Waker::wake);
+            if is_last {
+                return;
+            }
+            state = self.state.lock();
         }
     }
 }
@@ -228,37 +197,16 @@ impl Guard<'_> {
     pub(super) fn state(&mut self) -> &mut State {
         self.state.as_mut().expect("the guard is being dropped")
     }
-
-    /// A waker may run anything, so none is woken under the lock.
-    #[inline(never)]
-    fn wake_due(&mut self) {
-        loop {
-            let due = &mut self.state().due;
-            let mut batch = due.drain(due.len().saturating_sub(WAKE_BATCH)..);
-            let wakers: [_; WAKE_BATCH] = std::array::from_fn(|_| batch.next());
-            drop(batch);
-            let is_last = due.is_empty();
-            self.state = None;
-            wakers.into_iter().flatten().for_each(Waker::wake);
-            if is_last {
-                return;
-            }
-            self.state = Some(self.hub.lock_state());
-        }
-    }
 }
 
 impl Drop for Guard<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        let (hub, state) = (self.hub, self.state());
-        if state.duty == Duty::Absent {
+        let Some(mut state) = self.state.take() else {
             return;
-        }
-        hub.keep_driver_informed(state);
-        state.gather_due();
-        if !state.due.is_empty() {
-            self.wake_due();
+        };
+        if state.duty != Duty::Absent && self.hub.review(&mut state) {
+            self.hub.wake_due(state);
         }
     }
 }

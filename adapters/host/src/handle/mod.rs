@@ -2,13 +2,17 @@
 //!
 //! Whoever holds the lock does the endpoint's work, and on letting go wakes the tasks whose requests
 //! have finished. A waiting task polls for a while itself. When it stops, it leaves a waker and
-//! prepares the endpoint for sleep, and a [driver thread](driver) does the sleeping. So futures need
+//! prepares the endpoint for sleep, and a driver thread does the sleeping. So futures need
 //! nothing of their executor.
 
+mod any;
 mod driver;
 mod hub;
+mod lock;
+mod system;
 mod transfer;
 mod waits;
+mod wakers;
 
 use std::sync::Arc;
 
@@ -27,31 +31,38 @@ pub use transfer::Transfer;
 pub struct Handle(Arc<Owner>);
 
 /// Stops the driver when the last handle goes.
-struct Owner(Arc<Hub>);
+struct Owner {
+    hub: Arc<Hub>,
+    process: u32,
+}
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.stop_driver();
+        // A forked child has no driver, and may have inherited the lock held.
+        if self.process == std::process::id() {
+            self.hub.stop_driver();
+        }
     }
 }
 
 impl Handle {
     /// Shares an endpoint. A thread is started when a wait first has to sleep.
     pub fn new(endpoint: Endpoint) -> std::io::Result<Self> {
-        Ok(Self(Arc::new(Owner(Arc::new(Hub::new(endpoint)?)))))
+        let (hub, process) = (Arc::new(Hub::new(endpoint)?), std::process::id());
+        Ok(Self(Arc::new(Owner { hub, process })))
     }
 
     /// Shares an endpoint and starts its thread now, so that transfers and connections go on while
     /// nobody calls or waits.
     pub fn with_progress_thread(endpoint: Endpoint) -> std::io::Result<Self> {
         let handle = Self::new(endpoint)?;
-        handle.hub().start_driver()?;
+        handle.hub().start_driver(handle.lock().state())?;
         Ok(handle)
     }
 
     #[inline]
     fn hub(&self) -> &Arc<Hub> {
-        &self.0.0
+        &self.0.hub
     }
 
     /// The endpoint, to oneself until the guard is dropped. Posting or collecting many requests
@@ -68,22 +79,22 @@ impl Handle {
     }
 
     /// Posts a send. See [`Endpoint::post_send`].
-    #[inline]
+    #[inline(always)]
     pub fn send<'a, M: Memory>(
         &self,
         to: impl Into<Outgoing<'a>>,
         memory: M,
-    ) -> Result<Transfer<M>, Refused<M>> {
+    ) -> Result<Transfer<'_, M>, Refused<M>> {
         self.post(|endpoint| endpoint.post_send(to, memory))
     }
 
     /// Posts a receive. See [`Endpoint::post_receive`].
-    #[inline]
+    #[inline(always)]
     pub fn receive<M: Memory>(
         &self,
         from: impl Into<Pattern>,
         memory: M,
-    ) -> Result<Transfer<M>, Refused<M>> {
+    ) -> Result<Transfer<'_, M>, Refused<M>> {
         self.post(|endpoint| endpoint.post_receive(from, memory))
     }
 
@@ -92,21 +103,22 @@ impl Handle {
         &self,
         claim: &mut Claim,
         memory: M,
-    ) -> Result<Transfer<M>, Refused<M>> {
+    ) -> Result<Transfer<'_, M>, Refused<M>> {
         self.post(|endpoint| endpoint.post_receive_claimed(claim, memory))
     }
 
-    #[inline]
+    #[inline(always)]
     fn post<M: Memory>(
         &self,
         post: impl FnOnce(&mut Endpoint) -> Result<Request<M>, Refused<M>>,
-    ) -> Result<Transfer<M>, Refused<M>> {
+    ) -> Result<Transfer<'_, M>, Refused<M>> {
         let posted = post(&mut self.lock());
         posted.map(|request| self.transfer(request))
     }
 
     /// Makes a request that was posted under [`lock`](Self::lock) awaitable.
-    pub fn transfer<M: Memory>(&self, request: Request<M>) -> Transfer<M> {
+    #[inline]
+    pub fn transfer<M: Memory>(&self, request: Request<M>) -> Transfer<'_, M> {
         Transfer::new(self, request)
     }
 

@@ -1,5 +1,6 @@
 //! A send or a receive on a shared endpoint, as a future.
 
+use std::borrow::Cow;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -7,7 +8,8 @@ use std::thread::Thread;
 use std::time::Instant;
 
 use super::Handle;
-use super::hub::{Interest, Patience};
+use super::hub::Patience;
+use super::wakers::Interest;
 use crate::{Completion, Error, Memory, Request, RequestId};
 
 /// A send or a receive that has been posted through a [`Handle`].
@@ -18,19 +20,29 @@ use crate::{Completion, Error, Memory, Request, RequestId};
 /// Dropping it loses nothing either: a send goes on, a receive is cancelled unless it has matched,
 /// and the buffer comes back through [`Handle::next_completion`].
 #[must_use = "await it or wait for it"]
-pub struct Transfer<M> {
+pub struct Transfer<'h, M> {
     request: Request<M>,
-    handle: Handle,
+    /// Borrowed at first, because counting references would cost as much as a small message.
+    handle: Cow<'h, Handle>,
     patience: Patience,
 }
 
-impl<M: Memory> Transfer<M> {
+impl<'h, M: Memory> Transfer<'h, M> {
     #[inline]
-    pub(super) fn new(handle: &Handle, request: Request<M>) -> Self {
+    pub(super) fn new(handle: &'h Handle, request: Request<M>) -> Self {
         Self {
             request,
-            handle: handle.clone(),
+            handle: Cow::Borrowed(handle),
             patience: Patience::default(),
+        }
+    }
+
+    /// The same with a clone of its handle, so that it can move to another task or thread.
+    pub fn into_owned(self) -> Transfer<'static, M> {
+        Transfer {
+            request: self.request,
+            handle: Cow::Owned(self.handle.into_owned()),
+            patience: self.patience,
         }
     }
 
@@ -47,22 +59,28 @@ impl<M: Memory> Transfer<M> {
     }
 
     /// Blocks this thread until it has finished, without holding up the handle's other users.
-    #[inline]
+    #[inline(always)]
     pub fn wait(&mut self) -> Result<Completion<M>, Error> {
         self.wait_until(None)
     }
 
     /// [`wait`](Self::wait), which also ends with [`Error::TimedOut`] at the deadline.
-    #[inline]
+    #[inline(always)]
     pub fn wait_until(
         &mut self,
         deadline: impl Into<Option<Instant>>,
     ) -> Result<Completion<M>, Error> {
+        // Most of a window of requests have finished by the time that they are waited for.
+        if !self.patience.has_parked
+            && let Some(completion) = self.handle.lock().take(&mut self.request)?
+        {
+            return Ok(completion);
+        }
         block_on(self, deadline.into()).unwrap_or(Err(Error::TimedOut))
     }
 }
 
-impl<M: Memory> Future for Transfer<M> {
+impl<M: Memory> Future for Transfer<'_, M> {
     type Output = Result<Completion<M>, Error>;
 
     #[inline]
@@ -88,18 +106,7 @@ impl<M: Memory> Future for Transfer<M> {
     }
 }
 
-impl<M> Drop for Transfer<M> {
-    /// Takes no lock, because this thread may hold it.
-    #[inline]
-    fn drop(&mut self) {
-        if !self.request.ticket.is_spent() {
-            self.request.ticket.give_up();
-            self.handle.hub().driver.ring();
-        }
-    }
-}
-
-impl<M> std::fmt::Debug for Transfer<M> {
+impl<M> std::fmt::Debug for Transfer<'_, M> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_tuple("Transfer").field(&self.request.id()).finish()
     }
@@ -118,7 +125,7 @@ impl Wake for Unpark {
 }
 
 /// Runs a future on this thread, until the deadline if there is one.
-#[inline]
+#[inline(never)]
 fn block_on<F: Future + Unpin>(future: &mut F, deadline: Option<Instant>) -> Option<F::Output> {
     thread_local! {
         static WAKER: Waker = Arc::new(Unpark(std::thread::current())).into();

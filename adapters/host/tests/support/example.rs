@@ -21,5 +21,9 @@ pub fn finish(child: Child) -> (Option<i32>, String, String) {
     std::thread::spawn(move || done.send(child.wait_with_output().unwrap()));
     let output = outcome.recv_timeout(HANG).expect("every process ends");
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    (output.status.code(), text(output.stdout), text(output.stderr))
+    (
+        output.status.code(),
+        text(output.stdout),
+        text(output.stderr),
+    )
 }
