@@ -211,7 +211,6 @@ async fn a_sleeping_progress_thread_rejects_the_message_of_a_dropped_claim() -> 
 #[test]
 fn a_dropped_wait_for_events_leaves_no_waker_behind() -> Outcome {
     struct Task;
-    #[allow(clippy::manual_noop_waker)]
     impl Wake for Task {
         fn wake(self: Arc<Self>) {}
     }

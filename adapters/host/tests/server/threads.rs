@@ -14,8 +14,16 @@ use crate::{DOZE, Handles, eventually};
 #[test]
 fn threads_that_share_handles_each_get_their_own_messages_in_order() -> Outcome {
     let handles = &Handles::new()?;
-    let message =
-        |tag: u64, index: u64| vec![tag << 32 | index; if index % 50 == 0 { LARGE / 8 } else { 1 }];
+    let message = |tag: u64, index: u64| {
+        vec![
+            tag << 32 | index;
+            if index.is_multiple_of(50) {
+                LARGE / 8
+            } else {
+                1
+            }
+        ]
+    };
     std::thread::scope(|scope| {
         for tag in 0..4 {
             scope.spawn(move || {
