@@ -12,7 +12,7 @@ use crate::{Error, random_bytes};
 const NAME_BYTES_MAX: usize = 107;
 
 /// The kind of socket that an [`Address`] names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Transport {
     /// A Unix socket of packets, over which shared memory can be set up.
     Shm,
@@ -60,6 +60,23 @@ impl Address {
         match self.0 {
             Place::Numeric(address) => Some(address),
             Place::Abstract(_) | Place::Named { .. } => None,
+        }
+    }
+
+    pub(crate) fn port(&self) -> Option<u16> {
+        match self.0 {
+            Place::Abstract(_) => None,
+            Place::Numeric(address) => Some(address.port()),
+            Place::Named { port, .. } => Some(port),
+        }
+    }
+
+    /// Whether it means "this host" wherever it is read.
+    pub(crate) fn is_loopback(&self) -> bool {
+        match &self.0 {
+            Place::Abstract(_) => true,
+            Place::Numeric(address) => address.ip().to_canonical().is_loopback(),
+            Place::Named { host, .. } => host.trim_end_matches('.') == "localhost",
         }
     }
 

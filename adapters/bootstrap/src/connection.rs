@@ -24,7 +24,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Connection {
     socket: OwnedFd,
     pub(crate) transport: Transport,
-    handshake: Handshake,
+    pub(crate) handshake: Handshake,
     /// The peer has gone, but what it sent before may still tell why.
     peer_gone: bool,
 }

@@ -1,6 +1,8 @@
 //! What can go wrong before a link takes over.
 
 use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use crate::Address;
 
@@ -30,6 +32,67 @@ pub enum Error {
         /// What is wrong with it.
         problem: String,
     },
+    /// A job that other hosts can reach has no key.
+    #[error(
+        "a job that meets at {0} needs a key: run `tensorway key FILE`, copy that file to every \
+         host, and set TENSORWAY_KEY_FILE to it"
+    )]
+    NoKey(Address),
+    /// The file that should hold a key is not fit for it.
+    #[error("the key file {} {problem}; `tensorway key FILE` makes a new one", path.display())]
+    KeyFile {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// Some of a job's ranks never came.
+    #[error("ranks {ranks:?} did not join within {timeout:?}{}",
+        cause.as_ref().map(|cause| format!(" (the last connection that failed: {cause})")).unwrap_or_default())]
+    Missing {
+        /// Which ones.
+        ranks: Vec<u32>,
+        /// How long they were waited for.
+        timeout: Duration,
+        /// Why the last connection failed, if one did.
+        cause: Option<Box<Error>>,
+    },
+    /// Some ranks never came to the launcher's barrier, which does not say which.
+    #[error(
+        "not all ranks reached the launcher's barrier within {timeout:?}: ranks {unseen:?} \
+             did not join, or are on other hosts"
+    )]
+    Barrier {
+        /// The ranks that were not seen on this host.
+        unseen: Vec<u32>,
+        /// How long they were waited for.
+        timeout: Duration,
+    },
+    /// Some of a job's ranks will never come.
+    #[error("ranks {ranks:?} ended before the job had formed")]
+    Ended {
+        /// Which ones.
+        ranks: Vec<u32>,
+    },
+    /// The ranks do not agree, for this reason.
+    #[error("{0}")]
+    Refused(String),
+    /// The launcher's PMI server did not do its part.
+    #[error("the launcher's PMI failed: {0}")]
+    Launcher(String),
+    /// The interface that was asked for is not there, or is down.
+    #[error(
+        "this host has no interface or address {wanted:?}; set TENSORWAY_INTERFACE to one of {known}"
+    )]
+    NoInterface {
+        /// What was asked for.
+        wanted: String,
+        /// What there is.
+        known: String,
+    },
+    /// A job spans hosts, and this one has only a loopback interface.
+    #[error("the job spans hosts, but the host of rank 0 has no address that others could reach")]
+    NoNetwork,
     /// Somebody listens at the address already.
     #[error("cannot listen at {0}: the address is already in use")]
     AddressInUse(Address),
@@ -44,8 +107,8 @@ pub enum Error {
         /// The resolver's error.
         cause: io::Error,
     },
-    /// A dial reached its deadline without finding a listener that had room for it.
-    #[error("nobody accepted a connection at {0} before the deadline")]
+    /// A dial found no listener that had room for it.
+    #[error("nobody accepted a connection at {0}")]
     NobodyListening(Address),
     /// A dial reached a listener, which did not finish the handshake in time.
     #[error("the process at {0} did not answer before the deadline; it may not be polling")]
@@ -100,4 +163,10 @@ impl Error {
             _ => Self::System { action, cause },
         }
     }
+}
+
+/// Logs why a caller was refused, since no call of ours fails for that.
+pub(crate) fn turned_away(error: Error) -> Error {
+    tracing::warn!(%error, "a caller was turned away");
+    error
 }

@@ -10,7 +10,7 @@
 //!
 //! The magic and the version stay where they are in every version, so that a mismatch can be named.
 
-use hmac::{Hmac, KeyInit, Mac};
+use hmac::{Hmac, Mac};
 use sha2::Sha256;
 
 use crate::{Error, Key, random_bytes};
@@ -128,6 +128,11 @@ impl Handshake {
         &self.ours.bytes
     }
 
+    /// Whether this end has made its proof.
+    pub fn has_proved(&self) -> bool {
+        self.theirs.is_some()
+    }
+
     /// How many bytes to read from a stream at most, so as not to read past the next message.
     pub fn bytes_wanted(&self) -> usize {
         let whole = self.theirs.as_ref().map_or(GREETING_BYTES, |_| PROOF_BYTES);
@@ -179,9 +184,8 @@ impl Handshake {
             Role::Dialer => (&self.ours, theirs),
             Role::Acceptor => (theirs, &self.ours),
         };
-        Hmac::<Sha256>::new_from_slice(self.key.secret())
-            .expect("HMAC takes a key of any length")
-            .chain_update(label)
+        self.key
+            .mac(label)
             .chain_update(dialer.bytes)
             .chain_update(acceptor.bytes)
     }

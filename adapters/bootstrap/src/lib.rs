@@ -1,10 +1,9 @@
 //! How Tensorway's processes find and trust each other.
 //!
-//! A launcher makes a [`Job`] and hands each process its [`Member`] through the environment. A
-//! [`Switchboard`] then makes connections on which both ends have proved that they hold the same
-//! [`Key`]. What travels on them afterwards is the business of a link, and this crate knows none.
-
-#![forbid(unsafe_code)]
+//! A process learns from its environment which [`Member`] of a job it is. A [`Mesh`] meets the other
+//! ranks and connects to them, and a [`Switchboard`] connects by address. On every connection both
+//! ends have proved that they hold the same [`Key`]. What travels on it afterwards is the business
+//! of a link, and this crate knows none.
 
 mod address;
 mod connection;
@@ -12,14 +11,18 @@ mod error;
 pub mod handshake;
 mod job;
 mod key;
+mod meeting;
+mod mesh;
+mod pmi;
 mod socket;
 mod switchboard;
 
 pub use address::{Address, Transport};
 pub use error::Error;
 pub use handshake::Introduction;
-pub use job::{Job, Member};
+pub use job::{Job, Member, Obituary, Wiring};
 pub use key::Key;
+pub use mesh::{Fate, Mesh};
 pub use switchboard::{Outcome, Switchboard};
 
 /// Bytes that nobody can predict.

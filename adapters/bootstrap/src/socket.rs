@@ -1,8 +1,10 @@
 //! Non-blocking sockets of either transport.
 
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
+use rustix::event::{PollFd, PollFlags, epoll, poll};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrAny, SocketFlags, SocketType, sockopt};
 
@@ -107,4 +109,82 @@ pub(crate) fn local_address(socket: &OwnedFd) -> Option<SocketAddr> {
 
 pub(crate) fn peer_address(socket: &OwnedFd) -> Option<SocketAddr> {
     net::getpeername(socket).ok()??.try_into().ok()
+}
+
+/// Has the kernel end a connection whose other host says nothing for `silence`.
+pub(crate) fn limit_silence(socket: &OwnedFd, silence: Duration) -> Result<(), Error> {
+    let pause = (silence / 4).clamp(Duration::from_secs(1), Duration::from_secs(60));
+    let milliseconds = silence.as_millis().min(i32::MAX as u128) as u32;
+    sockopt::set_socket_keepalive(socket, true)
+        .and_then(|()| sockopt::set_tcp_keepidle(socket, pause))
+        .and_then(|()| sockopt::set_tcp_keepintvl(socket, pause))
+        .and_then(|()| sockopt::set_tcp_user_timeout(socket, milliseconds))
+        .map_err(|cause| Error::system("set a socket's timeouts", cause))
+}
+
+/// Undoes the part of [`limit_silence`] that would end a connection to a peer whose buffers are full.
+pub(crate) fn allow_stalls(socket: &OwnedFd) {
+    // This fails only for a socket that is no TCP socket, and so has no such limit.
+    let _ = sockopt::set_tcp_user_timeout(socket, 0);
+}
+
+fn new_mark(address: &Address) -> Result<(OwnedFd, SocketAddrAny), Error> {
+    let socket = net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, FLAGS, None);
+    let socket = socket.map_err(|cause| Error::system("make a socket", cause))?;
+    Ok((socket, address.resolve()?.swap_remove(0)))
+}
+
+/// Holds a Unix socket's name as a sign to other processes, which vanishes with this one.
+pub(crate) fn occupy(address: &Address) -> Result<OwnedFd, Error> {
+    let (socket, name) = new_mark(address)?;
+    net::bind(&socket, &name).map_err(|cause| Error::system("name a socket", cause))?;
+    Ok(socket)
+}
+
+pub(crate) fn is_occupied(address: &Address) -> bool {
+    new_mark(address).is_ok_and(|(socket, name)| net::connect(socket, &name).is_ok())
+}
+
+/// Blocks until a descriptor is readable, and says whether one was by `until`.
+pub(crate) fn wait(descriptors: &[BorrowedFd<'_>], until: Instant) -> bool {
+    let mut watched: Vec<_> = descriptors
+        .iter()
+        .map(|it| PollFd::new(it, PollFlags::IN))
+        .collect();
+    let ready = rustix::io::retry_on_intr(|| {
+        let left = until.saturating_duration_since(Instant::now());
+        poll(&mut watched, left.try_into().ok().as_ref())
+    });
+    ready.is_ok_and(|count| count > 0)
+}
+
+pub(crate) fn new_epoll() -> Result<OwnedFd, Error> {
+    epoll::create(epoll::CreateFlags::CLOEXEC)
+        .map_err(|cause| Error::system("make an epoll descriptor", cause))
+}
+
+pub(crate) fn watch(epoll: &OwnedFd, socket: impl AsFd, token: u64) -> Result<(), Error> {
+    watch_for(epoll, socket, token, epoll::EventFlags::IN)
+}
+
+pub(crate) fn watch_for(
+    epoll: &OwnedFd,
+    socket: impl AsFd,
+    token: u64,
+    flags: epoll::EventFlags,
+) -> Result<(), Error> {
+    let data = epoll::EventData::new_u64(token);
+    epoll::add(epoll, socket, data, flags).map_err(|cause| Error::system("watch a socket", cause))
+}
+
+pub(crate) fn unwatch(epoll: &OwnedFd, socket: impl AsFd) {
+    // This fails only for a socket that is not watched, such as a resting listener.
+    let _ = epoll::delete(epoll, socket);
+}
+
+/// Closing is not enough: a forked child's copy would keep the socket open, and in the epoll set.
+pub(crate) fn disconnect(epoll: &OwnedFd, socket: impl AsFd) {
+    unwatch(epoll, &socket);
+    // This fails only where the connection has ended already.
+    let _ = net::shutdown(socket, net::Shutdown::Both);
 }

@@ -82,6 +82,7 @@ fn the_environment_describes_a_member() {
         ("TENSORWAY_SIZE", Some("0")),
         ("TENSORWAY_JOB", Some("x".repeat(81).as_str())),
         ("TENSORWAY_KEY", Some(" ")),
+        ("TENSORWAY_SIZE", None),
         ("TENSORWAY_KEY", None),
     ] {
         let mut bad = good.clone();

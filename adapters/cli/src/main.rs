@@ -1,6 +1,7 @@
 //! The `tensorway` command.
 
 mod info;
+mod key;
 mod launch;
 mod output;
 mod perf;
@@ -21,6 +22,8 @@ enum Command {
     Perf(perf::Options),
     /// List the links, the devices, the limits and the memory that they take
     Info(info::Options),
+    /// Make a key for a job that spans hosts
+    Key(key::Options),
 }
 
 fn main() -> ExitCode {
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::run(options),
         Command::Perf(options) => perf::perf(&options),
         Command::Info(options) => info::info(&options).map(|()| ExitCode::SUCCESS),
+        Command::Key(options) => key::key(&options).map(|()| ExitCode::SUCCESS),
     };
     result.unwrap_or_else(|error| {
         output::complain(format_args!("{error:#}"));

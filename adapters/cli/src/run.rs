@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use clap::{Args, ValueEnum};
+use clap::Args;
 
-use crate::launch::{self, Bind, Plan};
+use crate::launch::{self, Bind, Link, Plan};
 use crate::units::parse_seconds;
 
 #[derive(Debug, Args)]
@@ -15,9 +15,9 @@ pub struct Options {
     /// How many ranks to start
     #[arg(short = 'n', long, value_name = "N", value_parser = parse_ranks)]
     ranks: u32,
-    /// The link between the ranks
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Link::Shm)]
-    link: Link,
+    /// The link between the ranks [default: TENSORWAY_LINK, or shm]
+    #[arg(long, value_enum, ignore_case = true)]
+    link: Option<Link>,
     /// Where the ranks may run
     #[arg(long, value_enum, ignore_case = true, default_value_t = Bind::None)]
     bind: Bind,
@@ -32,18 +32,11 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
-enum Link {
-    /// Shared memory
-    Shm,
-}
-
 pub fn run(options: Options) -> Result<ExitCode> {
-    // Ranks on one host take this link unasked, so there is nothing to tell them.
-    let Link::Shm = options.link;
     launch::launch(&Plan {
         ranks: options.ranks,
         command: options.command,
+        link: options.link,
         bind: options.bind,
         keep_going: options.keep_going,
         grace: options.grace,

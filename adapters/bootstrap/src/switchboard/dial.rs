@@ -6,9 +6,10 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::EventFlags;
 use rustix::net::SocketAddrAny;
 
-use super::{Outcome, Switchboard, Token, disconnect, unwatch, watch_for};
+use super::{Outcome, Switchboard, Token};
 use crate::connection::{Connection, Verdict};
 use crate::handshake::Role;
+use crate::socket::{disconnect, unwatch, watch_for};
 use crate::{Address, Error, Transport, socket};
 
 const BACK_OFF_MIN: Duration = Duration::from_millis(1);
@@ -22,9 +23,17 @@ pub(super) struct Dial {
     /// What the address resolved to. The first is being tried.
     names: Vec<SocketAddrAny>,
     ticket: u64,
-    deadline: Instant,
+    patience: Patience,
     back_off: Duration,
     state: State,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Patience {
+    /// The listener may not have started yet.
+    Until(Instant),
+    /// It is known to have listened. So a refusal is final, and only its host has a time limit.
+    WhileHostAnswers(Duration),
 }
 
 #[derive(Debug)]
@@ -35,10 +44,18 @@ enum State {
 }
 
 impl Dial {
-    pub(super) fn wake_at(&self) -> Instant {
-        match self.state {
-            State::RetryAt(time) | State::Connecting { until: time, .. } => time.min(self.deadline),
-            State::Proving(_) => self.deadline,
+    pub(super) fn wake_at(&self) -> Option<Instant> {
+        let next = match self.state {
+            State::RetryAt(time) | State::Connecting { until: time, .. } => Some(time),
+            State::Proving(_) => None,
+        };
+        next.into_iter().chain(self.deadline()).min()
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        match self.patience {
+            Patience::Until(deadline) => Some(deadline),
+            Patience::WhileHostAnswers(_) => None,
         }
     }
 }
@@ -47,6 +64,26 @@ impl Switchboard {
     /// Connects to `address`, trying now and then again until `deadline` while nobody listens there
     /// or the listener has no room. The outcome carries `ticket`.
     pub fn dial(&mut self, address: &Address, ticket: u64, deadline: Instant) {
+        self.start_dial(address, ticket, Patience::Until(deadline));
+    }
+
+    /// Connects to a TCP address that has had a listener. That may take as long as it likes to poll,
+    /// but the dial fails if it has gone, or if its host says nothing for `silence`.
+    pub(crate) fn dial_patiently(&mut self, address: &Address, ticket: u64, silence: Duration) {
+        self.start_dial(address, ticket, Patience::WhileHostAnswers(silence));
+    }
+
+    /// Whether the dial with this ticket has come so far that the listener may trust it.
+    pub(crate) fn has_proved(&self, ticket: u64) -> bool {
+        let mut dials = self.dials.values().filter(|dial| dial.ticket == ticket);
+        dials.any(|dial| matches!(&dial.state, State::Proving(it) if it.handshake.has_proved()))
+            || self
+                .outcomes
+                .iter()
+                .any(|it| matches!(it, Outcome::Connected { .. }) && it.ticket() == Some(ticket))
+    }
+
+    fn start_dial(&mut self, address: &Address, ticket: u64, patience: Patience) {
         let names = match address.resolve() {
             Ok(names) => names,
             Err(error) => return self.fail(Some(ticket), error),
@@ -56,7 +93,7 @@ impl Switchboard {
             address: address.clone(),
             names,
             ticket,
-            deadline,
+            patience,
             back_off: BACK_OFF_MIN,
             state: State::RetryAt(now),
         };
@@ -73,21 +110,18 @@ impl Switchboard {
                 State::Proving(connection) => disconnect(&self.epoll, connection),
             }
         }
-        self.outcomes.retain(|outcome| {
-            let (Outcome::Connected { ticket: of, .. } | Outcome::Failed { ticket: of, .. }) =
-                outcome;
-            *of != Some(ticket)
-        });
+        self.outcomes.retain(|it| it.ticket() != Some(ticket));
     }
 
     pub(super) fn advance_dial(&mut self, token: Token, mut dial: Dial, now: Instant) {
         let state = std::mem::replace(&mut dial.state, State::RetryAt(now));
+        let is_in_time = dial.deadline().is_none_or(|deadline| now < deadline);
+        let may_retry =
+            is_in_time && (dial.deadline().is_some() || matches!(state, State::Proving(_)));
         let next = match state {
             State::RetryAt(_) => self.try_dial(token, &dial, now),
             State::Connecting { socket, until } => match socket::has_connected(&socket) {
-                None if now < until.min(dial.deadline) => {
-                    Ok(Some(State::Connecting { socket, until }))
-                }
+                None if now < until && is_in_time => Ok(Some(State::Connecting { socket, until })),
                 Some(true) => {
                     unwatch(&self.epoll, &socket);
                     self.greet(socket, Transport::Tcp, token)
@@ -98,7 +132,7 @@ impl Switchboard {
                 }
             },
             State::Proving(mut connection) => match connection.advance() {
-                None if now < dial.deadline => Ok(Some(State::Proving(connection))),
+                None if is_in_time => Ok(Some(State::Proving(connection))),
                 None => {
                     disconnect(&self.epoll, connection);
                     Err(Error::NoAnswer(dial.address.clone()))
@@ -113,7 +147,7 @@ impl Switchboard {
         };
         dial.state = match next {
             Ok(Some(state)) => state,
-            Ok(None) if now < dial.deadline => {
+            Ok(None) if may_retry => {
                 let pause = dial.back_off;
                 dial.back_off = (pause * 2).min(BACK_OFF_MAX);
                 dial.names.rotate_left(1);
@@ -134,7 +168,14 @@ impl Switchboard {
             return self.greet(socket, Transport::Shm, token);
         }
         watch_for(&self.epoll, &socket, token, EventFlags::OUT)?;
-        let until = now + TURN;
+        let until = match dial.patience {
+            Patience::Until(deadline) if dial.names.len() == 1 => deadline,
+            Patience::Until(_) => now + TURN,
+            Patience::WhileHostAnswers(silence) => {
+                socket::limit_silence(&socket, silence)?;
+                now + silence
+            }
+        };
         Ok(Some(State::Connecting { socket, until }))
     }
 

@@ -8,10 +8,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::{Timespec, epoll};
-use rustix::net::{Shutdown, shutdown};
 
 use crate::connection::{Connection, Verdict};
 use crate::handshake::{Handshake, Role};
+use crate::socket::{disconnect, new_epoll, unwatch, watch};
 use crate::{Address, Error, Introduction, Key, Transport, socket};
 use dial::Dial;
 
@@ -43,6 +43,13 @@ pub enum Outcome {
         /// Why not.
         error: Error,
     },
+}
+
+impl Outcome {
+    fn ticket(&self) -> Option<u64> {
+        let (Self::Connected { ticket, .. } | Self::Failed { ticket, .. }) = self;
+        *ticket
+    }
 }
 
 /// Names a listener, a caller or a dial to epoll. Tokens only grow, so the least is the oldest.
@@ -82,12 +89,10 @@ pub struct Switchboard {
 impl Switchboard {
     /// A switchboard that admits holders of `key` and introduces itself as `me`.
     pub fn new(key: Key, me: Introduction) -> Result<Self, Error> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)
-            .map_err(|cause| Error::system("make an epoll descriptor", cause))?;
         Ok(Self {
             key,
             me,
-            epoll,
+            epoll: new_epoll()?,
             last_token: 0,
             listeners: BTreeMap::new(),
             callers: BTreeMap::new(),
@@ -123,6 +128,16 @@ impl Switchboard {
         }
     }
 
+    /// Accepts no more connections, and ends the incoming ones that have not proved themselves.
+    pub(crate) fn stop_listening_everywhere(&mut self) {
+        for listener in std::mem::take(&mut self.listeners).into_values() {
+            disconnect(&self.epoll, listener.socket);
+        }
+        for caller in std::mem::take(&mut self.callers).into_values() {
+            disconnect(&self.epoll, caller);
+        }
+    }
+
     /// Does a bounded amount of work and gives the next outcome. If work is left over after `None`,
     /// the descriptor stays readable.
     pub fn poll(&mut self, now: Instant) -> Option<Outcome> {
@@ -137,7 +152,7 @@ impl Switchboard {
     pub fn wake_at(&self) -> Option<Instant> {
         let queued = self.outcomes.front().map(|_| self.created);
         let rests = self.listeners.values().filter_map(|it| it.resting_until);
-        let dials = self.dials.values().map(Dial::wake_at);
+        let dials = self.dials.values().filter_map(Dial::wake_at);
         dials.chain(rests).chain(queued).min()
     }
 
@@ -166,7 +181,9 @@ impl Switchboard {
                 listener.resting_until = watched.err().map(|_| now + LISTENER_REST);
             }
         }
-        let due = self.dials.extract_if(.., |_, dial| dial.wake_at() <= now);
+        let due = self
+            .dials
+            .extract_if(.., |_, dial| dial.wake_at().is_some_and(|time| time <= now));
         for (token, dial) in due.take(BATCH_MAX).collect::<Vec<_>>() {
             self.advance_dial(token, dial, now);
         }
@@ -273,30 +290,4 @@ impl AsFd for Switchboard {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
     }
-}
-
-fn watch(epoll: &OwnedFd, socket: impl AsFd, token: Token) -> Result<(), Error> {
-    watch_for(epoll, socket, token, epoll::EventFlags::IN)
-}
-
-fn watch_for(
-    epoll: &OwnedFd,
-    socket: impl AsFd,
-    token: Token,
-    flags: epoll::EventFlags,
-) -> Result<(), Error> {
-    let data = epoll::EventData::new_u64(token);
-    epoll::add(epoll, socket, data, flags).map_err(|cause| Error::system("watch a socket", cause))
-}
-
-fn unwatch(epoll: &OwnedFd, socket: impl AsFd) {
-    // This fails only for a socket that is not watched, such as a resting listener.
-    let _ = epoll::delete(epoll, socket);
-}
-
-/// Closing is not enough: a forked child's copy would keep the socket open, and in the epoll set.
-fn disconnect(epoll: &OwnedFd, socket: impl AsFd) {
-    unwatch(epoll, &socket);
-    // This fails only where the connection has ended already.
-    let _ = shutdown(socket, Shutdown::Both);
 }

@@ -31,12 +31,32 @@ pub struct Plan {
     pub ranks: u32,
     /// The program and then its arguments.
     pub command: Vec<OsString>,
+    /// The link to tell the ranks of, if any.
+    pub link: Option<Link>,
     /// Where the ranks may run.
     pub bind: Bind,
     /// Whether the other ranks run on when one fails.
     pub keep_going: bool,
     /// The time from asking a process to end to killing it.
     pub grace: Duration,
+}
+
+/// What carries messages between ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Link {
+    /// Shared memory
+    Shm,
+    /// TCP, which on one host stays on the loopback interface
+    Tcp,
+}
+
+impl Link {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+        }
+    }
 }
 
 /// How ranks are placed on CPUs.

@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Pid, WaitOptions, WaitStatus, kill_process, setsid, wait, waitpid};
 use rustix::thread::{CpuSet, sched_getaffinity};
-use tensorway::Job;
+use tensorway::{Job, Obituary};
 
 use super::signals::{Notice, Request, Signals};
 use super::{Bind, Plan, descendants, describe, exit_status, system};
@@ -28,6 +28,8 @@ pub fn supervise(plan: &Plan, signals: &Signals, launcher: PipeReader) -> u8 {
         plan,
         signals,
         launcher_group: getpgrp(),
+        job: None,
+        obituaries: Vec::new(),
         running: HashMap::new(),
         first_failure: None,
         kill_at: None,
@@ -45,6 +47,8 @@ struct Supervisor<'a> {
     plan: &'a Plan,
     signals: &'a Signals,
     launcher_group: nix::unistd::Pid,
+    job: Option<Job>,
+    obituaries: Vec<Obituary>,
     /// The rank of each process that has not been reaped, so whose id cannot have been reused.
     running: HashMap<Pid, u32>,
     first_failure: Option<u8>,
@@ -57,12 +61,15 @@ struct Supervisor<'a> {
 impl Supervisor<'_> {
     fn start(&mut self) -> Result<()> {
         descendants::adopt_orphans()?;
-        let job = Job::new(self.plan.ranks)?;
+        let job = self.job.insert(Job::new(self.plan.ranks)?);
         let (program, arguments) = self.plan.command.split_first().context("no program")?;
         let mut placements = placements(self.plan.bind)?.into_iter().cycle();
         for rank in 0..self.plan.ranks {
             let mut command = Command::new(program);
             command.args(arguments).envs(job.member(rank).environment());
+            // It would make these ranks part of a job around this one.
+            command.env_remove("TENSORWAY_ADDRESS");
+            command.envs(self.plan.link.map(|link| ("TENSORWAY_LINK", link.name())));
             if rank > 0 {
                 command.stdin(Stdio::null());
             }
@@ -150,6 +157,12 @@ impl Supervisor<'_> {
         let Some(rank) = self.running.remove(&process) else {
             return;
         };
+        // Without one, for lack of descriptors, those who wait for this rank still have deadlines.
+        let obituary = self
+            .job
+            .as_ref()
+            .and_then(|job| job.announce_end(rank).ok());
+        self.obituaries.extend(obituary);
         if exit_status(status) == 0 || self.asked_to_end {
             return;
         }

@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum};
-use tensorway::{Config, Endpoint, Mappable, Member};
+use tensorway::{Config, Endpoint, Mappable, Member, Transport};
 
-use crate::launch::{self, Bind, Plan};
+use crate::launch::{self, Bind, Link, Plan};
 use crate::units::{exact_bytes, parse_bytes, parse_seconds, rounded_mebibytes};
 use exchange::Exchange;
 use report::Report;
@@ -26,6 +26,9 @@ pub struct Options {
     /// Where the buffers are
     #[arg(long, value_enum, ignore_case = true, default_value_t = MemoryChoice::Heap)]
     memory: MemoryChoice,
+    /// The link between the ranks [default: the fastest that reaches]
+    #[arg(long, value_enum, ignore_case = true)]
+    link: Option<Link>,
     /// How long to measure, for all sizes together
     #[arg(long, value_parser = parse_seconds, default_value = "8")]
     seconds: Duration,
@@ -62,7 +65,13 @@ pub fn perf(options: &Options) -> Result<ExitCode> {
         size == 2,
         "perf needs exactly 2 ranks, and this job has {size}"
     );
-    let mut endpoint = Endpoint::join_as(&member, Config::default())?;
+    let mut config = Config::default();
+    config.wiring.connect_at_join = true;
+    config.wiring.link = options.link.map(|link| match link {
+        Link::Shm => Transport::Shm,
+        Link::Tcp => Transport::Tcp,
+    });
+    let mut endpoint = Endpoint::join_as(&member, config)?;
     let peer = endpoint.peer(1 - member.rank());
     let mut report = match member.rank() {
         0 => Some(Report::begin(options, endpoint.paths(peer)?)?),
@@ -111,6 +120,7 @@ fn launch_two_ranks() -> Result<ExitCode> {
     launch::launch(&Plan {
         ranks: 2,
         command: [program.into()].into_iter().chain(arguments).collect(),
+        link: None,
         bind: Bind::Core,
         keep_going: false,
         grace: Duration::from_secs(1),

@@ -1,15 +1,16 @@
-//! Making connections: among a job's ranks, and by address.
+//! Making connections by address, and handing sockets to their links.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use tensorway_bootstrap::{Introduction, Outcome, Switchboard};
+use tensorway_bootstrap::{Introduction, Mesh, Outcome, Switchboard};
+use tensorway_core::LinkId;
 
 use super::Endpoint;
-use crate::{Address, Cause, Error, Key, Member, Peer, SetupError};
+use crate::{Address, BootstrapError, Cause, Error, Key, Peer, SetupError, Transport};
 
 /// Stands in for a timeout too long to add to the clock.
-const FOREVER: Duration = Duration::from_secs(1 << 32);
+pub(super) const FOREVER: Duration = Duration::from_secs(1 << 32);
 
 pub(super) struct Connector {
     switchboard: Switchboard,
@@ -17,10 +18,10 @@ pub(super) struct Connector {
     listening: Vec<Address>,
     /// The peers that this side has dialled, and that have no socket yet.
     dialling: Vec<Peer>,
-    /// The ranks that have yet to dial this one.
-    expected: Vec<u32>,
+    /// The connections to the job's ranks that are still to be made.
+    pub mesh: Option<Mesh>,
     /// Why the last dial failed.
-    failure: Option<(Peer, tensorway_bootstrap::Error)>,
+    failure: Option<(Peer, BootstrapError)>,
 }
 
 impl Connector {
@@ -30,13 +31,15 @@ impl Connector {
             switchboard: Switchboard::new(key.unwrap_or_else(Key::random), Introduction { rank })?,
             listening: Vec::new(),
             dialling: Vec::new(),
-            expected: Vec::new(),
+            mesh: None,
             failure: None,
         })
     }
 
-    pub fn wake_at(&self) -> Option<Instant> {
-        self.switchboard.wake_at()
+    /// What the handshake has to say about a peer's loss, or else the engine's `error`.
+    pub fn explain(&mut self, peer: Peer, error: Error) -> SetupError {
+        let failure = self.failure.take_if(|it| it.0 == peer);
+        failure.map_or(error.into(), |it| it.1.into())
     }
 }
 
@@ -47,12 +50,18 @@ impl AsFd for Connector {
 }
 
 impl Endpoint {
-    /// Accepts connections at `address` from processes of this user that know the key. Each shows
-    /// as an [`Event::Joined`](crate::Event::Joined).
+    /// Accepts connections at `address` from processes that know the key, and at an `shm` address
+    /// only from this user's. Each shows as an [`Event::Joined`](crate::Event::Joined).
     pub fn listen(&mut self, address: &Address) -> Result<(), SetupError> {
-        self.switchboard()?.listen(address)?;
-        self.connector.listening.push(address.clone());
+        let bound = self.switchboard()?.listen(address)?;
+        self.connector.listening.push(bound);
         Ok(())
+    }
+
+    /// The addresses that [`listen`](Self::listen) has bound, in order: each with a number for its
+    /// host's name, and with the port that the system chose for port 0.
+    pub fn listening(&self) -> &[Address] {
+        &self.connector.listening
     }
 
     /// Connects to an endpoint that listens at `address`, or that starts to within
@@ -72,7 +81,7 @@ impl Endpoint {
     /// It then either joins, or is lost with [`Cause::Unreachable`].
     pub fn start_connect(&mut self, address: &Address) -> Result<Peer, SetupError> {
         self.switchboard()?;
-        let peer = self.engine.add_peer(self.shm)?;
+        let peer = self.engine.add_peer(self.link_for(address.transport()))?;
         self.dial(peer, address);
         Ok(peer)
     }
@@ -87,6 +96,11 @@ impl Endpoint {
         self.connector.dialling.retain(|&other| other != peer);
         if let Ok(switchboard) = self.switchboard() {
             switchboard.hang_up(peer.to_bits());
+            if let Some(mesh) = &mut self.connector.mesh
+                && self.ranks.get(peer.slot() as usize) == Some(&peer)
+            {
+                mesh.give_up(peer.slot());
+            }
         }
         self.poll();
         Ok(())
@@ -108,7 +122,7 @@ impl Endpoint {
         keyed.ok_or(SetupError::NoKey)
     }
 
-    fn connect_deadline(&self) -> Instant {
+    pub(super) fn connect_deadline(&self) -> Instant {
         Instant::now() + self.config.connect_timeout.min(FOREVER)
     }
 
@@ -127,42 +141,23 @@ impl Endpoint {
         self.poll_after_signal();
         match self.engine.has_joined(peer) {
             Ok(has_joined) => has_joined.then_some(Ok(())),
-            Err(error) => Some(match self.connector.failure.take_if(|it| it.0 == peer) {
-                Some((_, cause)) => Err(cause.into()),
-                None if self.engine.has_ever_joined(peer) => Ok(()),
-                None => Err(error.into()),
-            }),
+            Err(_) if self.engine.has_ever_joined(peer) => Some(Ok(())),
+            Err(error) => Some(Err(self.connector.explain(peer, error))),
         }
     }
 
-    /// Connects to every other rank. Each dials those below it.
-    pub(super) fn meet(&mut self, member: &Member) -> Result<(), SetupError> {
-        let (deadline, timeout) = (self.connect_deadline(), self.config.connect_timeout);
-        self.connector.expected = (self.rank + 1..self.size()).collect();
-        self.listen(&member.address_of(self.rank))?;
-        for rank in 0..self.rank {
-            self.dial(self.peer(rank), &member.address_of(rank));
-        }
-        for rank in 0..self.size() {
-            let peer = self.peer(rank);
-            let error = match self.run_until(Some(deadline), |it, _| it.joined(peer)) {
-                Some(Ok(())) => continue,
-                Some(Err(error)) if Instant::now() < deadline => error,
-                _ => {
-                    let is_missing = |&rank: &u32| !self.engine.has_ever_joined(self.peer(rank));
-                    SetupError::Missing {
-                        ranks: (0..self.size()).filter(is_missing).collect(),
-                        timeout,
-                    }
-                }
-            };
-            for rank in 0..self.size() {
-                self.forget(self.peer(rank));
-            }
-            return Err(error);
-        }
-        self.stop_connecting();
-        Ok(())
+    /// When there will be connections to make even if no descriptor is readable.
+    pub(super) fn connector_wake_at(&self) -> Option<Instant> {
+        let Connector {
+            switchboard, mesh, ..
+        } = &self.connector;
+        let wanted = self.wanted_ranks().next().map(|_| Instant::now());
+        let times = [
+            wanted,
+            switchboard.wake_at(),
+            mesh.as_ref().and_then(Mesh::wake_at),
+        ];
+        times.into_iter().flatten().min()
     }
 
     pub(super) fn stop_connecting(&mut self) {
@@ -179,7 +174,7 @@ impl Endpoint {
         if self.shm().is_forked() {
             return false;
         }
-        let mut any = false;
+        let mut any = self.connect_ranks();
         while let Some(outcome) = self.connector.switchboard.poll(Instant::now()) {
             any = true;
             match outcome {
@@ -189,19 +184,19 @@ impl Endpoint {
                     ..
                 } => {
                     if let Some(peer) = self.stop_dialling(ticket) {
-                        self.shm().attach(peer.slot(), socket, true);
+                        self.attach(peer, socket, true);
                     }
                 }
                 Outcome::Connected {
                     socket,
-                    peer,
+                    transport,
                     ticket: None,
-                } => self.admit(socket, peer),
+                    ..
+                } => self.admit(socket, transport),
                 Outcome::Failed { ticket, error } => {
-                    tracing::warn!(%error, "a connection was not made");
-                    if let Some(peer) = ticket.and_then(|ticket| self.stop_dialling(ticket)) {
-                        self.shm().fail(peer.slot(), Cause::Unreachable);
-                        self.connector.failure = Some((peer, error));
+                    match ticket.and_then(|ticket| self.stop_dialling(ticket)) {
+                        Some(peer) => self.fail_dial(peer, error),
+                        None => tracing::warn!(%error, "a connection was not made"),
                     }
                 }
             }
@@ -218,21 +213,46 @@ impl Endpoint {
         Some(self.connector.dialling.swap_remove(index))
     }
 
-    fn admit(&mut self, socket: OwnedFd, introduction: Introduction) {
-        let expected = &mut self.connector.expected;
-        let peer = match expected
-            .iter()
-            .position(|&rank| Some(rank) == introduction.rank)
-        {
-            Some(index) => Ok(self.ranks[expected.swap_remove(index) as usize]),
-            None => self.engine.add_peer(self.shm),
-        };
-        match peer {
-            Ok(peer) => self.shm().attach(peer.slot(), socket, false),
+    fn admit(&mut self, socket: OwnedFd, transport: Transport) {
+        match self.engine.add_peer(self.link_for(transport)) {
+            Ok(peer) => self.attach(peer, socket, false),
             Err(error) => {
                 tracing::warn!(%error, "a peer was turned away");
-                tensorway_shm::refuse(socket);
+                match transport {
+                    Transport::Shm => tensorway_shm::refuse(socket),
+                    Transport::Tcp => tensorway_tcp::refuse(socket),
+                }
             }
         }
+    }
+
+    fn link_for(&self, transport: Transport) -> LinkId {
+        match transport {
+            Transport::Shm => self.shm,
+            Transport::Tcp => self.tcp,
+        }
+    }
+
+    pub(super) fn attach(&mut self, peer: Peer, socket: OwnedFd, is_dialer: bool) {
+        if self.engine.link_of(peer) == Ok(self.tcp) {
+            self.tcp().attach(peer.slot(), socket);
+        } else {
+            self.shm().attach(peer.slot(), socket, is_dialer);
+        }
+    }
+
+    /// Ends a peer that has no socket.
+    pub(super) fn fail(&mut self, peer: Peer, cause: Cause) {
+        if self.engine.link_of(peer) == Ok(self.tcp) {
+            self.tcp().fail(peer.slot(), cause);
+        } else {
+            self.shm().fail(peer.slot(), cause);
+        }
+    }
+
+    pub(super) fn fail_dial(&mut self, peer: Peer, error: BootstrapError) {
+        tracing::warn!(%error, "a connection was not made");
+        self.fail(peer, Cause::Unreachable);
+        self.connector.failure = Some((peer, error));
     }
 }

@@ -1,0 +1,101 @@
+//! News of ranks that go before they are connected.
+//!
+//! A dial shows that a rank has gone, but not whether it closed or died. So each rank keeps its
+//! line to rank 0 and says goodbye on it, and rank 0 tells the others how each line ended.
+
+use std::time::{Duration, Instant};
+
+use super::{Attempt, Fate, Mesh};
+use crate::meeting::{Message, ROLL_CALL};
+use crate::{Error, Transport};
+
+/// How long rank 0 has to say that a rank which no longer listens has closed.
+const INQUEST: Duration = Duration::from_secs(1);
+
+impl Mesh {
+    /// Starts to leave. When no rank is undecided, it stops listening and announces an orderly close,
+    /// so call it again after each change.
+    pub fn leave(&mut self) {
+        self.is_leaving = true;
+        if self.undecided().next().is_some() || std::mem::replace(&mut self.has_left, true) {
+            return;
+        }
+        if let Some(lines) = &mut self.roster.lines {
+            let rank = self.member.rank();
+            lines.tell_all(&[Message::Gone {
+                rank,
+                has_closed: true,
+            }]);
+        }
+        self.roster.switchboard.stop_listening_everywhere();
+    }
+
+    pub(super) fn hear_departures(&mut self) {
+        let mut news = Vec::new();
+        while let Some((from, message)) = self.roster.lines.as_mut().and_then(|it| it.next()) {
+            let (rank, has_closed) = match message {
+                Some(Message::Gone { rank, has_closed }) if from == 0 || from == rank => {
+                    (rank, has_closed)
+                }
+                None if !self.closed.contains(&from) => (from, false),
+                _ => continue,
+            };
+            news.push(Message::Gone { rank, has_closed });
+            if has_closed {
+                self.closed.insert(rank);
+            }
+            if rank >= self.member.size() || self.transport(rank) == Transport::Shm {
+                continue;
+            }
+            // A connection that it has taken may hold its last messages, and tells its own end.
+            if self.give_up_unnoticed(rank) {
+                let fate = if has_closed { Fate::Closed } else { Fate::Died };
+                self.fates.push_back((rank, fate));
+            }
+        }
+        if let Some(lines) = &mut self.roster.lines
+            && self.member.rank() == 0
+            && !news.is_empty()
+        {
+            lines.tell_all(&news);
+        }
+    }
+
+    pub(super) fn miss(&mut self, rank: u32, error: Error, now: Instant) {
+        if self.closed.contains(&rank) {
+            self.decide(rank, Fate::Closed);
+        } else if self.roster.lines.is_some() && self.transport(rank) == Transport::Tcp {
+            let until = now + INQUEST;
+            self.attempts
+                .insert(rank, Attempt::Vanished { until, error });
+        } else {
+            self.decide(rank, Fate::Failed(error));
+        }
+    }
+
+    pub(super) fn end_vanished(&mut self, now: Instant) {
+        let is_due = |_: &u32, it: &mut Attempt| matches!(it, Attempt::Vanished { until, .. } if *until <= now);
+        for (rank, attempt) in self.attempts.extract_if(.., is_due) {
+            if let Attempt::Vanished { error, .. } = attempt {
+                self.fates.push_back((rank, Fate::Failed(error)));
+            }
+        }
+    }
+
+    /// While the job forms, fails the ranks whose end the launcher has announced.
+    pub(super) fn call_roll(&mut self, now: Instant) {
+        if self.roll_call_at.is_none_or(|time| now < time) {
+            return;
+        }
+        let is_awaited =
+            |&rank: &u32| self.roster.lines.is_none() || self.transport(rank) == Transport::Shm;
+        let awaited: Vec<u32> = self.attempts.keys().copied().filter(is_awaited).collect();
+        self.roll_call_at = (!awaited.is_empty()).then_some(now + ROLL_CALL);
+        if let Err(Error::Ended { ranks }) = self.member.check_alive(awaited.into_iter()) {
+            for &rank in &ranks {
+                let ranks = ranks.clone();
+                self.decide(rank, Fate::Failed(Error::Ended { ranks }));
+            }
+        }
+    }
+}
