@@ -102,6 +102,8 @@ pub enum Cause {
     Disconnected,
     /// The peer hung up without closing.
     HungUp,
+    /// The peer's host has stopped answering.
+    Silent,
     /// No connection could be made: nothing answered, or it did not pass the handshake.
     Unreachable,
     /// The peer has no slot for another connection.
@@ -231,6 +233,7 @@ impl fmt::Display for Cause {
             Self::Unreachable => "nothing with this key answered at its address",
             Self::Full => "it has no free slot for a peer",
             Self::HungUp => "it hung up",
+            Self::Silent => "its host has stopped answering",
             Self::Forked => "the connection belongs to the process that forked this one",
             Self::Protocol(Violation::Version) => "it speaks another wire version",
             Self::Protocol(Violation::Malformed) => "it sent malformed bytes",

@@ -4,6 +4,7 @@
 //! It never sees a tag or a credit. A link with frames alone is complete.
 
 mod loopback;
+pub mod stream;
 
 use core::fmt;
 
@@ -251,6 +252,30 @@ pub trait Link<B> {
             .map(fill)
             .map(|()| self.commit(slot, length))
             .is_some()
+    }
+
+    /// Like [`write`](Self::write), for a frame that leaves this process in the call or never
+    /// arrives. A link that gathers frames must override this.
+    #[inline(always)]
+    fn write_through(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool
+    where
+        Self: Sized,
+    {
+        self.write(slot, length, fill)
+    }
+
+    /// If committed frames wait in this process to be written together, the mark that
+    /// [`flush`](Self::flush) gives once they have all left. Their sends finish only then.
+    #[inline(always)]
+    fn gathered(&self, _slot: u32) -> Option<u64> {
+        None
+    }
+
+    /// Writes what it can of the gathered frames, and gives the mark up to which they have left.
+    /// Marks only rise during a connection. A poll of the link is not idle while it could write.
+    #[inline(always)]
+    fn flush(&mut self, _slot: u32) -> u64 {
+        u64::MAX
     }
 
     /// Whether every committed frame would reach the peer if this process ended now.

@@ -137,7 +137,7 @@ impl<P: Platform> State<P> {
     fn let_go(&mut self, id: RequestId) -> Result<Option<Option<Error>>, Error> {
         let index = self.owned(id)?;
         let request = &self.requests[index];
-        let (phase, error) = (request.phase, request.error);
+        let (phase, work, error) = (request.phase, request.work, request.error);
         if matches!(request.kind, Kind::Probe | Kind::Claim) {
             return Err(Error::StaleRequest);
         }
@@ -152,7 +152,7 @@ impl<P: Platform> State<P> {
         // An abandoned request gives its buffer back early. Its record stays until the peer is told.
         self.unwatch(index);
         self.requests[index].flags.insert(Flags::DETACHED);
-        Ok(Some(if phase == Phase::Ending {
+        Ok(Some(if phase == Phase::Ending && work.is_none() {
             error
         } else {
             Some(Error::Abandoned)

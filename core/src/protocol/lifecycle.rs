@@ -1,7 +1,7 @@
 //! Peers joining, leaving and being lost, and the engine's own close.
 
 use super::outbound::{Outlet, Stalled};
-use super::peer::{Courtesies, Life, PeerState};
+use super::peer::{Courtesies, Life, PeerState, Work};
 use super::request::{Flags, Kind, Phase};
 use super::{Engine, LinkId, State};
 use crate::link::Link;
@@ -103,6 +103,29 @@ impl<P: Platform> Engine<P> {
         }
         state.activate(handle.slot);
         Ok(handle)
+    }
+
+    /// Keeps a peer that has no connection yet from costing polls any time. A send to it undoes
+    /// this. Call [`unpark`](Self::unpark) when its link has connected, or nobody greets it.
+    pub fn park(&mut self, peer: Peer) {
+        if self.state.peers.get(peer).is_ok() {
+            self.state.deactivate(peer.slot);
+        }
+    }
+
+    /// Gives a [parked](Self::park) peer its turns again.
+    pub fn unpark(&mut self, peer: Peer) {
+        if self.state.peers.get(peer).is_ok() {
+            self.state.activate(peer.slot);
+        }
+    }
+
+    /// Whether a send to a peer is unfinished, or a posted request could take a message from it.
+    pub fn is_awaited(&self, peer: Peer) -> bool {
+        let is_awaited = |peer: &PeerState| {
+            peer.sending > 0 || peer.posted > 0 || self.state.posted.has_any_source()
+        };
+        self.state.peers.get(peer).is_ok_and(is_awaited)
     }
 
     /// Whether a peer's first frame has arrived, or why it is gone.
@@ -379,10 +402,10 @@ impl<P: Platform> State<P> {
             request.flags.remove(Flags::OFFERED);
             let has_all_bytes = request.kind == Kind::Receive
                 && (request.phase == Phase::Unloading || request.moved == request.total);
-            let phase = request.phase;
+            let (phase, work) = (request.phase, request.work);
             state.set_debt(index, None);
             match phase {
-                Phase::Ending => state.settle(index),
+                Phase::Ending if work != Some(Work::Flush) => state.settle(index),
                 _ if has_all_bytes && phase != Phase::Moving => {}
                 _ => state.end(index, Some(error)),
             }

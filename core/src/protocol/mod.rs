@@ -7,6 +7,7 @@ mod ask;
 mod batch;
 mod cancel;
 mod collect;
+mod gather;
 mod hold;
 mod inbound;
 mod lifecycle;
@@ -33,6 +34,7 @@ use crate::link::{Link, LinkEvent, Progress};
 use crate::matching::{Arrived, Posted, Queue, Shown};
 use crate::{Device, Error, Limit, Limits, Platform, Storage, Table, Time};
 use lifecycle::Events;
+use outbound::Occasion;
 use peer::Peers;
 use probe::Scout;
 
@@ -113,11 +115,23 @@ impl<P: Platform> Engine<P> {
     /// Adds a link, which has no peers yet.
     pub fn add_link(&mut self, link: P::Link) -> Result<LinkId, Error> {
         let id = LinkId(self.links.items().len() as u32);
-        let full = Error::Full {
-            limit: Limit::Links,
-            capacity: self.state.limits.links,
-        };
-        self.links.push(link).map(|()| id).or(Err(full))
+        self.check_room_for_link()?;
+        let pushed = self.links.push(link);
+        pushed.map(|()| id).or(Err(Error::BadLimit(Limit::Links)))
+    }
+
+    /// Whether [`add_link`](Self::add_link) would take another.
+    pub fn check_room_for_link(&self) -> Result<(), Error> {
+        let (limit, capacity) = (Limit::Links, self.state.limits.links);
+        let has_room = self.links.items().len() < capacity as usize;
+        has_room
+            .then_some(())
+            .ok_or(Error::Full { limit, capacity })
+    }
+
+    /// The link that reaches a peer.
+    pub fn link_of(&self, peer: crate::Peer) -> Result<LinkId, Error> {
+        Ok(self.state.peers.get(peer)?.link)
     }
 
     /// One of this engine's links.
@@ -157,7 +171,7 @@ impl<P: Platform> Engine<P> {
         let mut next = self.state.active_after(None);
         while let Some(slot) = next {
             next = self.state.active_after(Some(slot));
-            is_busy |= self.flush(slot);
+            is_busy |= self.give_turn(slot, Occasion::Poll);
         }
         if is_busy { Progress::Busy } else { progress }
     }

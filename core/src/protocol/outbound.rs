@@ -14,6 +14,16 @@ pub(super) const FRAME_COST: usize = 256;
 /// The link has no room, or this turn's budget is spent. Nothing was written.
 pub(super) struct Stalled;
 
+/// Why a peer gets a turn, which decides whether a link that gathers frames writes them at its end.
+#[derive(Clone, Copy)]
+pub(super) enum Occasion {
+    /// A send was posted, and more may follow before the next poll.
+    Send,
+    /// A call may have left a reply to write, which the peer is waiting for.
+    Reply,
+    Poll,
+}
+
 /// One peer's turn at its link.
 pub(super) struct Outlet<'a, P: Platform> {
     pub link: &'a mut P::Link,
@@ -70,7 +80,7 @@ impl<P: Platform> Outlet<'_, P> {
 impl<P: Platform> Engine<P> {
     /// Gives an active peer its turn, and says whether anything came of it.
     #[inline(never)]
-    pub(super) fn flush(&mut self, slot: u32) -> bool {
+    pub(super) fn give_turn(&mut self, slot: u32, occasion: Occasion) -> bool {
         let (link, state) = self.split(slot);
         let frame_bytes_max = state.peers[slot].terms.frame_bytes_max;
         let mut outlet = Outlet {
@@ -80,10 +90,15 @@ impl<P: Platform> Engine<P> {
             spent: 0,
             has_acted: false,
         };
-        if state.write_all(&mut outlet).is_ok() && !state.has_more_to_write(slot) {
+        let is_written = state.write_all(&mut outlet).is_ok();
+        state.peers[slot].chunks_first ^= outlet.has_acted;
+        match (occasion, outlet.has_acted) {
+            (Occasion::Poll, _) | (Occasion::Reply, true) => state.flush_link(&mut outlet),
+            _ => {}
+        }
+        if is_written && !state.has_more_to_write(slot) {
             state.deactivate(slot);
         }
-        state.peers[slot].chunks_first ^= outlet.has_acted;
         outlet.has_acted
     }
 
@@ -91,7 +106,7 @@ impl<P: Platform> Engine<P> {
     #[inline]
     pub(super) fn flush_if_active(&mut self, slot: u32) {
         if self.state.peers[slot].is_active {
-            self.flush(slot);
+            self.give_turn(slot, Occasion::Reply);
         }
     }
 }
@@ -129,6 +144,7 @@ impl<P: Platform> State<P> {
             && (peer.asker.standing != Standing::empty()
                 || !peer.owing.is_empty()
                 || !peer.work[Work::Accept as usize].is_empty()
+                || !peer.work[Work::Flush as usize].is_empty()
                 || self.is_credit_due(slot)
                 || self.is_closing
                 || peer.has(Courtesies::GOT_BYE))

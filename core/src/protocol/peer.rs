@@ -26,6 +26,8 @@ pub(super) enum Work {
     StageIn,
     /// Shown sends that wait for leave to be withdrawn.
     Retract,
+    /// Sends whose frames are all written, and have yet to leave the link.
+    Flush,
 }
 
 bitflags::bitflags! {
@@ -88,7 +90,7 @@ pub(crate) struct PeerState {
     pub(super) asker: Asker,
 
     pub(super) owing: List<OWING>,
-    pub(super) work: [List<WORK>; 5],
+    pub(super) work: [List<WORK>; 6],
     pub(super) stages: [Option<Stage>; 2],
     pub(super) sending: u32,
     pub(super) receiving: u32,

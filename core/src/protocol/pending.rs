@@ -171,7 +171,7 @@ impl<P: Platform> State<P> {
             Phase::Claimed => Wait::Decision,
             Phase::Unloading => Wait::Device,
             Phase::Ending if request.has(Flags::LENT) => Wait::Release,
-            Phase::Ending if request.debt.is_some() => Wait::Room,
+            Phase::Ending if request.debt.is_some() || request.work.is_some() => Wait::Room,
             Phase::Ending => Wait::Turn,
             _ if peer().life != Life::Open => Wait::Release,
             Phase::Queued | Phase::Announced if request.has(Flags::CANCELLING) => Wait::Withdrawal,

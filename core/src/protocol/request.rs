@@ -43,7 +43,8 @@ pub(super) enum Phase {
     Moving,
     /// A device receive that copies from a stored message.
     Unloading,
-    /// Its outcome is known, but it owes a frame, its buffer is lent, or it waits for its turn.
+    /// Its outcome is known, but it owes a frame, its buffer is lent, its frames have yet to leave,
+    /// or it waits for its turn.
     Ending,
     /// Waiting to be collected.
     Finished,
@@ -118,7 +119,8 @@ pub(crate) struct Request<B> {
     pub(super) hit_in: u32,
     /// The request on the other side.
     pub(super) remote: RequestId,
-    /// The bytes to move in all, those that have been granted, and those that have moved.
+    /// The bytes to move in all, those that have been granted, and those that have moved. A send
+    /// that waits for a flush keeps its link's mark in `window`.
     pub(super) total: u64,
     pub(super) window: u64,
     pub(super) moved: u64,
@@ -361,6 +363,12 @@ impl<P: Platform> State<P> {
     /// Decides a request's outcome, and stops all work on it. An `error` replaces any that was
     /// known from the envelope.
     pub(super) fn end(&mut self, index: u32, error: Option<Error>) {
+        self.stop(index, error);
+        self.settle(index);
+    }
+
+    /// All of [`end`](Self::end) but the finishing.
+    pub(super) fn stop(&mut self, index: u32, error: Option<Error>) {
         let request = &mut self.requests[index];
         request.flags.insert(Flags::ELABORATE);
         request.error = error.or(request.error);
@@ -378,13 +386,14 @@ impl<P: Platform> State<P> {
             self.leave_stage(index);
         }
         self.drop_message_of(index);
-        self.settle(index);
     }
 
     /// Finishes an ending request if nothing holds it back, and then those that waited for it.
     pub(super) fn settle(&mut self, index: u32) {
         let is_ready = |request: &Request<P::Buffer>| {
-            request.phase == Phase::Ending && request.debt.is_none() && !request.has(Flags::LENT)
+            request.phase == Phase::Ending
+                && (request.debt, request.work) == (None, None)
+                && !request.has(Flags::LENT)
         };
         let request = &self.requests[index];
         if !is_ready(request) {

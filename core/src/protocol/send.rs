@@ -1,6 +1,6 @@
 //! Posting sends, and writing their envelopes in order.
 
-use super::outbound::{Outlet, Stalled};
+use super::outbound::{Occasion, Outlet, Stalled};
 use super::peer::{Courtesies, Peers};
 use super::request::{Debt, Flags, Kind, Phase};
 use super::{Counters, Engine, State};
@@ -34,16 +34,46 @@ struct Express<'a, P: Platform> {
     counters: &'a mut Counters,
 }
 
+/// What became of a frame on the fast path.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Sent {
+    No,
+    Yes,
+    /// It leaves when the link reaches this mark.
+    Gathered(u64),
+}
+
+#[inline(always)]
+fn write<P: Platform, const MAY_WAIT: bool>(
+    link: &mut P::Link,
+    slot: u32,
+    length: usize,
+    fill: impl FnOnce(&mut [u8]),
+) -> bool {
+    if MAY_WAIT {
+        link.write(slot, length, fill)
+    } else {
+        link.write_through(slot, length, fill)
+    }
+}
+
 impl<P: Platform> Express<'_, P> {
+    /// Only the frame of a send with a request, which `IS_POSTED`, may wait in the link.
     #[inline(always)]
-    fn send(self, to: Peer, plain: Plain, length: u64, fill: impl FnOnce(&mut [u8])) -> bool {
+    fn send<const IS_POSTED: bool>(
+        self,
+        to: Peer,
+        plain: Plain,
+        length: u64,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Sent {
         let Some(peer) = self.peers.0.items_mut().get_mut(to.slot as usize) else {
-            return false;
+            return Sent::No;
         };
         let can_go =
             peer.handle == to && length < peer.express_bytes_end.into() && peer.queue.is_empty();
         if !can_go {
-            return false;
+            return Sent::No;
         }
         let (cost, frame_bytes) = (
             Credit::small_cost(length as u32),
@@ -52,18 +82,25 @@ impl<P: Platform> Express<'_, P> {
         let link = &mut self.links.items_mut()[peer.link.0 as usize];
         let is_sent = peer.credit.covers(cost)
             && !peer.owes_cut
-            && link.write(
+            && write::<P, IS_POSTED>(
+                link,
                 to.slot,
                 frame_bytes,
                 #[inline(always)]
                 |room| fill(plain.encode(room)),
             );
-        if is_sent {
-            peer.credit.spend(cost);
-            peer.eager_sent += 1;
-            self.counters.sent(length);
+        if !is_sent {
+            return Sent::No;
         }
-        is_sent
+        peer.credit.spend(cost);
+        peer.eager_sent += 1;
+        self.counters.sent(length);
+        let mark = if IS_POSTED {
+            link.gathered(to.slot)
+        } else {
+            None
+        };
+        mark.map_or(Sent::Yes, Sent::Gathered)
     }
 }
 
@@ -120,14 +157,20 @@ impl<P: Platform> Engine<P> {
             peers,
             counters,
         };
-        !buffer.is_on_device()
-            && express.send(
-                peer,
-                plain,
-                length,
-                #[inline(always)]
-                |room| buffer.read(0, room),
-            )
+        if buffer.is_on_device() {
+            return false;
+        }
+        let sent = express.send::<true>(
+            peer,
+            plain,
+            length,
+            #[inline(always)]
+            |room| buffer.read(0, room),
+        );
+        if let Sent::Gathered(mark) = sent {
+            self.state.await_flush(index, mark);
+        }
+        sent != Sent::No
     }
 
     /// Sends a plain small message at once, with no request, or does nothing and says `false`.
@@ -147,13 +190,14 @@ impl<P: Platform> Engine<P> {
             peers,
             counters,
         };
-        express.send(
+        let sent = express.send::<false>(
             peer,
             plain,
             bytes.len() as u64,
             #[inline(always)]
             |room| P::Buffer::copy(room, bytes),
-        )
+        );
+        sent == Sent::Yes
     }
 
     #[inline(never)]
@@ -191,7 +235,7 @@ impl<P: Platform> Engine<P> {
         peer.queue.push(state.requests.records_mut(), index);
         peer.holder.unshown.get_or_insert(index);
         state.activate(to.peer.slot);
-        self.flush(to.peer.slot);
+        self.give_turn(to.peer.slot, Occasion::Send);
         Ok(())
     }
 }
@@ -356,7 +400,7 @@ impl<P: Platform> State<P> {
         self.peers[outlet.slot].eager_sent += 1;
         self.unshow(index);
         self.requests[index].phase = Phase::Flowing;
-        self.advance_eager(index, written);
+        self.advance_eager(outlet, index, written);
         Ok(())
     }
 
@@ -367,15 +411,15 @@ impl<P: Platform> State<P> {
         outlet.write_with(&Frame::More, bytes, |room| {
             request.buffer_mut().read(position, room)
         })?;
-        self.advance_eager(index, bytes);
+        self.advance_eager(outlet, index, bytes);
         Ok(())
     }
 
-    fn advance_eager(&mut self, index: u32, bytes: usize) {
+    fn advance_eager(&mut self, outlet: &Outlet<'_, P>, index: u32, bytes: usize) {
         let request = &mut self.requests[index];
         request.moved += bytes as u64;
         if request.moved == request.status.length {
-            self.end(index, None);
+            self.end_written(outlet, index);
         }
     }
 

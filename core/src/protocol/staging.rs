@@ -93,7 +93,7 @@ impl<P: Platform> State<P> {
                 });
             } else {
                 *self.stage(staging) = None;
-                self.advance_send(stage.request, stage.length as u64, Work::StageOut);
+                self.advance_send(outlet, stage.request, stage.length as u64, Work::StageOut);
             }
         }
         if let Some(stage) = self.next_stage(staging, Work::StageOut) {

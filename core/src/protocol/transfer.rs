@@ -173,17 +173,23 @@ impl<P: Platform> State<P> {
             };
             let fill = |room: &mut [u8]| request.buffer_mut().read(position, room);
             outlet.write_with(&frame, bytes as usize, fill)?;
-            self.advance_send(index, bytes, Work::Chunk);
+            self.advance_send(outlet, index, bytes, Work::Chunk);
         }
         Ok(())
     }
 
     /// Counts bytes as sent, and puts the send at the back of the line if it has more.
-    pub(super) fn advance_send(&mut self, index: u32, bytes: u64, work: Work) {
+    pub(super) fn advance_send(
+        &mut self,
+        outlet: &Outlet<'_, P>,
+        index: u32,
+        bytes: u64,
+        work: Work,
+    ) {
         let request = &mut self.requests[index];
         request.moved += bytes;
         if request.moved == request.total {
-            self.end(index, None);
+            self.end_written(outlet, index);
         } else {
             let has_more = request.moved < request.window;
             self.set_work(index, has_more.then_some(work));

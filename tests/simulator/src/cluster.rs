@@ -137,6 +137,25 @@ impl Cluster {
         assert!(rests, "the engines never came to rest");
     }
 
+    /// Like [`settle`](Self::settle), in rounds in which every wire and then every engine acts.
+    /// It tries few orders, but a round takes no longer than drawing one turn does.
+    pub fn settle_in_rounds(&mut self) {
+        let mut chores = Vec::new();
+        for _ in 0..TURNS_MAX {
+            self.network
+                .borrow()
+                .list_chores(|chore| chores.push(chore));
+            if chores.is_empty() && !self.network.borrow().is_awake.contains(&true) {
+                return;
+            }
+            for chore in chores.drain(..) {
+                self.network.borrow_mut().run(chore, &mut self.choices);
+            }
+            (0..self.engines.len()).for_each(|node| self.poll(node));
+        }
+        panic!("the engines never came to rest");
+    }
+
     /// Lets one engine, device or wire act, if any has something to do.
     pub(crate) fn turn(&mut self, stalled: &[usize]) -> Option<Turn> {
         self.turns.clear();

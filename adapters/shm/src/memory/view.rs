@@ -111,8 +111,13 @@ impl View {
         };
     }
 
+    /// The address and length of each run of the bytes in `range`.
+    ///
+    /// # Panics
+    ///
+    /// If they go past its length.
     #[inline]
-    pub(super) fn runs(&self, range: Range<u64>) -> impl Iterator<Item = (*mut u8, usize)> {
+    pub fn runs(&self, range: Range<u64>) -> impl Iterator<Item = (*mut u8, usize)> {
         assert!(range.start <= range.end && range.end <= self.length);
         // SAFETY: the plan lives while the view is in use.
         let layout = self

@@ -56,15 +56,21 @@ impl SimulatedLink {
         self.network.borrow_mut().add_end(self.port, slot)
     }
 
+    /// Lets a share of an end's gathered frames go, and says how many that was.
+    fn release(&self, end: usize, share: fn(usize) -> usize) -> usize {
+        let mut network = self.network.borrow_mut();
+        let far = network.far(end);
+        let gathered = &mut network.ends[far].gathered;
+        let count = share(*gathered).min(*gathered);
+        *gathered -= count;
+        count
+    }
+
     fn end(&self, slot: u32) -> usize {
         let network = self.network.borrow();
-        let found = network.ports[self.port]
-            .ends
-            .iter()
-            .find(|&&(its_slot, _)| its_slot == slot);
-        found
-            .expect("a link was asked about a peer that is not its own")
-            .1
+        let ends = &network.ports[self.port].ends;
+        let found = ends.binary_search_by_key(&slot, |it| it.0);
+        ends[found.expect("a link was asked about a peer that is not its own")].1
     }
 }
 
@@ -74,6 +80,15 @@ impl Link<Memory> for SimulatedLink {
     }
 
     fn poll(&mut self, _: Time) -> Progress {
+        let mut progress = Progress::IDLE;
+        if self.model.gathers {
+            let ends = self.network.borrow().ports[self.port].ends.clone();
+            for (_, end) in ends {
+                if self.release(end, |_| 1) > 0 {
+                    progress = Progress::Busy;
+                }
+            }
+        }
         let network = self.network.borrow();
         let ends = network.ports[self.port].ends.iter();
         self.ready.clear();
@@ -81,7 +96,7 @@ impl Link<Memory> for SimulatedLink {
             ends.filter(|it| network.ends[it.1].arrived > 0)
                 .map(|it| it.0),
         );
-        Progress::IDLE
+        progress
     }
 
     fn next_ready(&mut self) -> Option<u32> {
@@ -145,7 +160,30 @@ impl Link<Memory> for SimulatedLink {
         let (end, mut network) = (self.end(slot), self.network.borrow_mut());
         let far = network.far(end);
         network.push_frame(far, frame);
+        network.ends[far].gathered += usize::from(self.model.gathers);
+        network.ends[far].committed += 1;
         network.frames_sent += 1;
+    }
+
+    fn write_through(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        let is_written = self.write(slot, length, fill);
+        self.release(self.end(slot), |all| all);
+        is_written
+    }
+
+    fn gathered(&self, slot: u32) -> Option<u64> {
+        let network = self.network.borrow();
+        let far = &network.ends[network.far(self.end(slot))];
+        (far.gathered > 0).then_some(far.committed)
+    }
+
+    /// Like a kernel, it may take only a part.
+    fn flush(&mut self, slot: u32) -> u64 {
+        let end = self.end(slot);
+        self.release(end, |all| all.div_ceil(2));
+        let network = self.network.borrow();
+        let far = &network.ends[network.far(end)];
+        far.committed - far.gathered as u64
     }
 
     fn is_flushed(&self, slot: u32) -> bool {
@@ -156,6 +194,7 @@ impl Link<Memory> for SimulatedLink {
 
     fn close(&mut self, slot: u32) {
         let end = self.end(slot);
+        self.release(end, |all| all);
         self.network.borrow_mut().ends[end]
             .farewell
             .get_or_insert(Cause::HungUp);

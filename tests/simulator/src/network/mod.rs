@@ -29,6 +29,8 @@ pub struct Model {
     pub moves_max: usize,
     /// Whether an offer can be taken back.
     pub can_revoke: bool,
+    /// Whether frames wait in the sender's process until they are flushed, and die with it.
+    pub gathers: bool,
 }
 
 impl Model {
@@ -43,6 +45,7 @@ impl Model {
         methods: Methods::empty(),
         moves_max: 2,
         can_revoke: true,
+        gathers: false,
     };
 }
 
@@ -50,7 +53,7 @@ impl Model {
 struct Port {
     node: usize,
     model: Model,
-    /// The slots in use, each with its end.
+    /// The slots in use, in order, each with its end.
     ends: Vec<(u32, usize)>,
     events: VecDeque<LinkEvent<Memory>>,
 }
@@ -68,10 +71,20 @@ struct End {
     /// Frames for this end, of which the first `arrived` can be read.
     frames: VecDeque<Vec<u8>>,
     arrived: usize,
+    /// How many at the back are still in the far end's process, and how many it has ever written.
+    gathered: usize,
+    committed: u64,
     bytes: usize,
     /// Like a real link, it signals room only to a sender that has found none.
     wants_room: bool,
     offers: Vec<Option<Rc<Allocation>>>,
+}
+
+impl End {
+    /// How many of its frames have left the far end's process.
+    fn sent(&self) -> usize {
+        self.frames.len() - self.gathered
+    }
 }
 
 /// Something that the hardware can do next.
@@ -112,8 +125,10 @@ impl Network {
     pub fn add_end(&mut self, port: usize, slot: u32) -> usize {
         let end = self.ends.len();
         let ends = &mut self.ports[port].ends;
-        ends.retain(|&(its_slot, _)| its_slot != slot);
-        ends.push((slot, end));
+        match ends.binary_search_by_key(&slot, |it| it.0) {
+            Ok(index) => ends[index].1 = end,
+            Err(index) => ends.insert(index, (slot, end)),
+        }
         self.ends.push(End {
             port,
             slot,
@@ -123,6 +138,8 @@ impl Network {
             is_over: false,
             frames: VecDeque::new(),
             arrived: 0,
+            gathered: 0,
+            committed: 0,
             bytes: 0,
             wants_room: false,
             offers: Vec::new(),
@@ -165,11 +182,11 @@ impl Network {
             self.ports[self.ends[end].port].events.clear();
             self.void_offers(end);
             self.drop_parts(end);
-            if !is_flushed {
-                let far = self.far(end);
-                let arrived = self.ends[far].arrived;
-                self.ends[far].frames.truncate(arrived);
-            }
+            let far = self.far(end);
+            let far = &mut self.ends[far];
+            let kept = if is_flushed { far.sent() } else { far.arrived };
+            far.frames.truncate(kept);
+            far.gathered = 0;
         }
     }
 
@@ -183,7 +200,7 @@ impl Network {
             }
             if !end.is_connected {
                 add(Chore::Connect(index));
-            } else if end.arrived < end.frames.len() {
+            } else if end.arrived < end.sent() {
                 add(Chore::Carry(index));
             }
         }
@@ -200,7 +217,7 @@ impl Network {
             }
             Chore::Carry(index) => {
                 let end = &mut self.ends[index];
-                end.arrived += 1 + choices.below(end.frames.len() - end.arrived);
+                end.arrived += 1 + choices.below(end.sent() - end.arrived);
                 self.signal(index);
             }
             Chore::ReportClosed(end) => self.report_closed(end),

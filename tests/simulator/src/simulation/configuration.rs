@@ -72,6 +72,7 @@ fn draw_model(choices: &mut Choices) -> Model {
         methods: choices.pick(&[Methods::empty(), Methods::all(), some]),
         moves_max: choices.pick(&[1, 2, 16]),
         can_revoke: choices.one_in(2),
+        gathers: choices.one_in(3),
     }
 }
 

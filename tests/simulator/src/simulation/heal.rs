@@ -1,5 +1,6 @@
 //! The healed phase: with no more faults, everything that can finish must, and all room come back.
 
+use tensorway_core::link::Methods;
 use tensorway_core::{BLOCK_BYTES, CloseState, Error, Kind, Outgoing, Pattern, Wait};
 
 use super::Simulation;
@@ -208,15 +209,18 @@ impl Simulation {
             if !self.has_free_slot(from.node) {
                 self.rest();
             }
+            // A buffer that the receiver could read would be announced, and spend no blocks.
+            let (methods, host) = (Methods::empty(), Traits::HOST);
             assert!(
-                self.send(route, &outgoing, length, Traits::HOST),
+                self.send(route, &outgoing, length, Traits { methods, ..host }),
                 "credit has been lost"
             );
         }
         self.rest();
+        let stuck = self.cluster.sleeper(from.node).pending().next();
         assert!(
             self.nodes[from.node].owned.is_empty(),
-            "credit has been lost"
+            "credit has been lost: {stuck:?}"
         );
     }
 

@@ -2,7 +2,9 @@
 
 mod bounds;
 mod failure;
+mod gathering;
 mod matching;
+mod scale;
 mod scene;
 mod transfers;
 mod withdrawal;

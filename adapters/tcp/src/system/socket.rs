@@ -1,0 +1,95 @@
+//! Sockets that a forked child does not keep.
+//!
+//! A peer learns of a death when the last descriptor of the socket closes, so a child that kept its
+//! copy would hide its parent's.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+
+/// Linux's default ceiling on descriptor numbers.
+const DESCRIPTORS_MAX: usize = 1 << 20;
+
+/// A bit for each descriptor that is a [`Socket`]. A fork handler can take no lock.
+static HELD: [AtomicU64; DESCRIPTORS_MAX / 64] = [const { AtomicU64::new(0) }; _];
+static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+/// What a child gets in each socket's place, so that the number stays its owner's.
+static PLACEHOLDER: OnceLock<io::Result<OwnedFd>> = OnceLock::new();
+
+extern "C" fn after_fork_in_child() {
+    FORKS.fetch_add(1, Relaxed);
+    let Some(Ok(placeholder)) = PLACEHOLDER.get() else {
+        return;
+    };
+    for (index, word) in HELD[..WORDS_USED.load(SeqCst)].iter().enumerate() {
+        let mut bits = word.load(SeqCst);
+        while bits != 0 {
+            let number = index as i32 * 64 + bits.trailing_zeros() as i32;
+            // SAFETY: a `Socket` owns the number, and still owns an open descriptor afterwards.
+            unsafe { libc::dup3(placeholder.as_raw_fd(), number, libc::O_CLOEXEC) };
+            bits &= bits - 1;
+        }
+    }
+}
+
+/// Tells the process that made it from that process's forked children.
+#[derive(Clone, Copy)]
+pub struct Lineage(u32);
+
+impl Lineage {
+    pub fn new() -> io::Result<Self> {
+        let installed = PLACEHOLDER.get_or_init(|| {
+            let placeholder = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC)?;
+            // SAFETY: the handler uses only atomics and a call that is safe after a fork.
+            match unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) } {
+                0 => Ok(placeholder),
+                number => Err(io::Error::from_raw_os_error(number)),
+            }
+        });
+        match installed {
+            Ok(_) => Ok(Self(FORKS.load(Relaxed))),
+            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        }
+    }
+
+    #[inline(always)]
+    pub fn is_child(self) -> bool {
+        FORKS.load(Relaxed) != self.0
+    }
+}
+
+pub struct Socket(OwnedFd);
+
+impl Socket {
+    pub fn new(descriptor: OwnedFd) -> Self {
+        let socket = Self(descriptor);
+        if let Some((index, bit)) = socket.place() {
+            WORDS_USED.fetch_max(index + 1, SeqCst);
+            HELD[index].fetch_or(bit, SeqCst);
+        }
+        socket
+    }
+
+    fn place(&self) -> Option<(usize, u64)> {
+        let number = self.0.as_raw_fd() as usize;
+        (number < DESCRIPTORS_MAX).then_some((number / 64, 1 << (number % 64)))
+    }
+}
+
+impl AsFd for Socket {
+    #[inline]
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if let Some((index, bit)) = self.place() {
+            HELD[index].fetch_and(!bit, SeqCst);
+        }
+    }
+}
