@@ -94,6 +94,7 @@ pub const LASTUSEDCODE: c_int = 506;
 pub const UNIVERSE_SIZE: c_int = 507;
 
 /// `MPI_Status`. Its last five words are the implementation's.
+#[derive(Default)]
 #[repr(C)]
 pub struct Status {
     pub source: Cell<c_int>,

@@ -1,5 +1,5 @@
-//! Posting to the engine, and waiting for it. The engine's calls are inlined, so each is made in
-//! one place.
+//! Posting to the engine, and waiting for it. The engine's calls are inlined, so only the
+//! standard sends and receives get copies of their own.
 
 use std::time::{Duration, Instant};
 
@@ -139,9 +139,9 @@ impl Access {
         }
     }
 
-    /// Takes back a receive because of `failure`. One that has matched ends first.
+    /// Takes back a receive because of `failure`. One that has matched meanwhile ends as usual.
     #[cold]
-    pub fn withdraw(
+    fn withdraw(
         &mut self,
         request: Posted,
         communicator: &Communicator,
@@ -149,8 +149,13 @@ impl Access {
         failure: Failure,
     ) -> Result {
         self.endpoint.cancel(request.id())?;
-        self.conclude(request, communicator, status)?;
-        Err(failure)
+        let unasked = Status::default();
+        let status = status.unwrap_or(&unasked);
+        self.conclude(request, communicator, Some(status))?;
+        match status.cancelled.replace(0) {
+            0 => Ok(()),
+            _ => Err(failure),
+        }
     }
 
     /// Sends and receives at once, so that neither waits for the other.

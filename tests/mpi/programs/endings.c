@@ -1,0 +1,51 @@
+/* Ways for a rank to end badly: endings SCENE THREAD-LEVEL. */
+#include "common.h"
+
+#include <signal.h>
+
+enum { VICTIM = 3 };
+
+/* Each survivor is waiting in another way when the victim dies. */
+static void killed(void) {
+    static char large[1 << 20];
+    MPI_Comm survivors;
+    MPI_Request requests[2];
+    MPI_Status statuses[2];
+    int value = 1, sum;
+    return_errors();
+    MPI_Comm_split(WORLD, rank == VICTIM, 0, &survivors);
+    if (rank == VICTIM) {
+        for (int other = 0; other < VICTIM; other++) MPI_Recv(NULL, 0, MPI_INT, other, 0, WORLD, statuses);
+        raise(SIGKILL);
+    }
+    MPI_Irecv(&sum, 1, MPI_INT, VICTIM, 0, WORLD, &requests[0]);
+    MPI_Isend(large, sizeof large, MPI_BYTE, VICTIM, 1, WORLD, &requests[1]);
+    MPI_Send(NULL, 0, MPI_INT, VICTIM, 0, WORLD);
+    if (rank == 0) FAILS(MPI_Recv(&sum, 1, MPI_INT, MPI_ANY_SOURCE, 2, WORLD, statuses), MPI_ERR_PROC_ABORTED);
+    if (rank == 1) FAILS(MPI_Ssend(&value, 1, MPI_INT, VICTIM, 2, WORLD), MPI_ERR_PROC_ABORTED);
+    if (rank == 2) FAILS(MPI_Probe(VICTIM, 2, WORLD, statuses), MPI_ERR_PROC_ABORTED);
+    FAILS(MPI_Waitall(2, requests, statuses), MPI_ERR_IN_STATUS);
+    for (int i = 0; i < 2; i++) CHECK(statuses[i].MPI_ERROR == MPI_ERR_PROC_ABORTED && requests[i] == MPI_REQUEST_NULL);
+    FAILS(MPI_Send(&value, 1, MPI_INT, VICTIM, 0, WORLD), MPI_ERR_PROC_ABORTED);
+    FAILS(MPI_Barrier(WORLD), MPI_ERR_PROC_ABORTED);
+    FAILS(MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, WORLD), MPI_ERR_PROC_ABORTED);
+    FAILS(MPI_Allreduce(&value, &sum, 1, MPI_INT, MPI_SUM, survivors), MPI_SUCCESS);
+    CHECK(sum == VICTIM);
+    FAILS(MPI_Finalize(), MPI_ERR_PROC_ABORTED);
+    puts("survived");
+}
+
+int main(int argc, char **argv) {
+    CHECK(argc == 3);
+    const char *scene = argv[1];
+    if (!strcmp(scene, "early")) return MPI_Barrier(WORLD);
+    begin("0", argv[2]);
+    if (!strcmp(scene, "killed")) return killed(), 0;
+    if (!strcmp(scene, "late")) return MPI_Finalize(), MPI_Barrier(WORLD);
+    /* Only the launcher ends rank 0, so the job's status is that of rank 1. */
+    if (rank == 0) pause();
+    if (!strcmp(scene, "abort")) MPI_Abort(WORLD, 42);
+    if (!strcmp(scene, "abort-zero")) MPI_Abort(WORLD, 0);
+    MPI_Send(NULL, 0, MPI_INT, 7, 0, WORLD);
+    return 0;
+}
