@@ -4,9 +4,11 @@ use std::time::Duration;
 
 use tensorway_core::Limits;
 use tensorway_shm::{PAIR_BYTES, ShmLink};
+use tensorway_tcp::TcpLink;
 
 use crate::platform::Host;
-use crate::{Buffer, Key, RequestId};
+use crate::tables::{PADDING_BYTES, Source};
+use crate::{Buffer, Key, RequestId, SetupError, TableMemory, Wiring};
 
 /// The queue of frames to oneself.
 pub(crate) const LOOPBACK_BYTES: usize = tensorway_shm::SMALL_BYTES_MAX as usize;
@@ -19,12 +21,21 @@ pub struct Config {
     pub limits: Limits,
     /// The secret that peers must know to connect. In a job, the job's key is used instead.
     pub key: Option<Key>,
+    /// Which links a job uses, at which interface, and when it connects. What is left unset here
+    /// comes from `TENSORWAY_LINK`, `TENSORWAY_INTERFACE` and `TENSORWAY_CONNECT`.
+    pub wiring: Wiring,
     /// How long to wait for a job's other ranks, or for an address to answer.
     pub connect_timeout: Duration,
     /// How long [`Endpoint::close`](crate::Endpoint::close) waits for peers.
     pub close_timeout: Duration,
+    /// How long a TCP peer's host may give no answer before the peer is lost. A peer that only
+    /// does not poll is never lost, because its kernel answers for it.
+    pub silence_timeout: Duration,
     /// How long a wait polls before it sleeps.
     pub spin: Duration,
+    /// Where the engine's tables go, instead of the heap. In a job, size it for `peers` of at
+    /// least the job's size.
+    pub table_memory: Option<TableMemory>,
 }
 
 impl Default for Config {
@@ -32,15 +43,18 @@ impl Default for Config {
         Self {
             limits: Limits {
                 peers: 64,
-                links: 4,
+                links: 5,
                 requests: 1 << 17,
                 descriptions: 1 << 15,
                 unexpected_messages: 1 << 14,
                 unexpected_bytes: 16 << 20,
             },
             key: None,
+            wiring: Wiring::default(),
             connect_timeout: Duration::from_secs(60),
             close_timeout: Duration::from_secs(30),
+            silence_timeout: Duration::from_secs(20),
+            table_memory: None,
             spin: Duration::from_micros(200),
         }
     }
@@ -53,9 +67,13 @@ impl Default for Config {
 pub struct Footprint {
     /// Tables in this process.
     pub private_bytes: u64,
+    /// The part of those that [`Config::table_memory`] holds. The rest is on the heap.
+    pub table_bytes: u64,
     /// Rings that this process shares with one connected peer.
     pub shared_bytes_per_peer: u64,
-    /// Both, with every peer connected.
+    /// The part of the private bytes that is taken only when a peer connects over TCP.
+    pub tcp_bytes_per_peer: u64,
+    /// The private and the shared bytes, with every peer connected.
     pub total_bytes: u64,
 }
 
@@ -69,17 +87,28 @@ impl Config {
         }
     }
 
+    pub(crate) fn table_source(&self) -> Result<Source, SetupError> {
+        match &self.table_memory {
+            Some(block) => block.take(self.footprint().table_bytes).map(Source::Block),
+            None => Ok(Source::Heap),
+        }
+    }
+
     /// The memory that these limits call for.
     pub fn footprint(&self) -> Footprint {
         let peers = self.limits.peers;
-        let links = ShmLink::<Buffer>::bytes(peers) + LOOPBACK_BYTES as u64;
+        let links = ShmLink::<Buffer>::bytes(peers) + TcpLink::<Buffer>::bytes(peers);
         let dropped = u64::from(self.limits.requests) * size_of::<RequestId>() as u64;
-        let private_bytes = self.limits.bytes::<Host>().saturating_add(links + dropped);
+        let extra = (LOOPBACK_BYTES + PADDING_BYTES) as u64;
+        let table_bytes = self.limits.bytes::<Host>().saturating_add(extra);
+        let private_bytes = table_bytes.saturating_add(links + dropped);
         let shared_bytes_per_peer = PAIR_BYTES as u64;
         let shared_bytes = shared_bytes_per_peer * u64::from(peers.saturating_sub(1));
         Footprint {
             private_bytes,
+            table_bytes,
             shared_bytes_per_peer,
+            tcp_bytes_per_peer: tensorway_tcp::PEER_BYTES as u64,
             total_bytes: private_bytes.saturating_add(shared_bytes),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Pending};
+use crate::{BootstrapError, Error, Pending};
 
 /// Why an endpoint or a connection was not made.
 #[derive(Debug, thiserror::Error)]
@@ -10,7 +10,7 @@ use crate::{Error, Pending};
 pub enum SetupError {
     /// The environment, an address or a handshake is at fault.
     #[error(transparent)]
-    Bootstrap(#[from] tensorway_bootstrap::Error),
+    Bootstrap(BootstrapError),
     /// A limit is at fault, or a peer was lost while it connected.
     #[error(transparent)]
     Engine(#[from] Error),
@@ -18,19 +18,57 @@ pub enum SetupError {
     #[error("shared memory cannot be set up: {0}")]
     System(#[from] std::io::Error),
     /// Some of a job's ranks never came.
-    #[error("ranks {ranks:?} did not join within {timeout:?}")]
+    #[error("ranks {ranks:?} did not join within {timeout:?}{}",
+        cause.as_ref().map(|cause| format!(" (the last connection that failed: {cause})")).unwrap_or_default())]
     Missing {
         /// Which ones.
         ranks: Vec<u32>,
         /// How long they were waited for.
         timeout: Duration,
+        /// Why the last connection failed, if one did.
+        cause: Option<Box<BootstrapError>>,
     },
     /// An endpoint outside a job needs a key to listen or connect.
     #[error("listening and connecting need a key that both sides know: set Config::key")]
     NoKey,
+    /// [`Config::table_memory`](crate::Config::table_memory) is too small.
+    #[error("the tables need {needed} bytes, and the memory given for them has {given}")]
+    TableMemory {
+        /// What the limits call for.
+        needed: u64,
+        /// What is left of the block.
+        given: u64,
+    },
+    /// A foreign link's largest frame has only this many bytes.
+    #[error("a link must carry frames of {min} bytes, and this one's have at most {0}",
+        min = crate::link::FRAME_BYTES_MIN)]
+    SmallFrames(usize),
+    /// A foreign link's descriptor is closed, or of a kind that cannot be waited on.
+    #[error("the link's descriptor cannot be waited on: {0}")]
+    LinkDescriptor(std::io::Error),
+    /// No foreign link has this index.
+    #[error("no link with index {0} has been added")]
+    NoLink(u32),
     /// A forked child used its copy of an endpoint.
     #[error("the endpoint belongs to the process that forked this one: make a new one")]
     Forked,
+}
+
+impl From<BootstrapError> for SetupError {
+    fn from(error: BootstrapError) -> Self {
+        match error {
+            BootstrapError::Missing {
+                ranks,
+                timeout,
+                cause,
+            } => Self::Missing {
+                ranks,
+                timeout,
+                cause,
+            },
+            other => Self::Bootstrap(other),
+        }
+    }
 }
 
 /// Why a close cannot vouch that every completed send was delivered.

@@ -18,6 +18,7 @@
 //! | Share among threads, or await | [`Handle`] |
 //! | Let peers come and go | [`Endpoint::listen`], [`Endpoint::connect`], [`Event`] |
 //! | Run in an event loop | [`Endpoint::prepare_sleep`], [`Endpoint::next_completion`] |
+//! | Bring a link, or the tables' memory | [`Endpoint::add_link`], [`TableMemory`] |
 
 #[allow(unsafe_code)]
 mod buffer;
@@ -25,20 +26,26 @@ mod config;
 mod endpoint;
 mod error;
 mod handle;
+pub mod link;
 mod platform;
 mod report;
 mod request;
+#[allow(unsafe_code)]
+mod tables;
 
 pub use buffer::{Buffer, LayoutError, Lease, LeaseError, Memory, Pool, Region, Scattered};
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
 pub use config::{Config, Footprint};
-pub use endpoint::{Endpoint, Queued, Sleep};
+pub use endpoint::{ById, Endpoint, Queued, Sleep};
 pub use error::{CloseError, SetupError};
 pub use handle::{Guard, Handle, Transfer};
 pub use report::{Availability, MemoryKind, Path, Paths, devices, links};
 pub use request::{Claim, Request};
-pub use tensorway_bootstrap::{Address, Job, Key, Member};
+pub use tables::TableMemory;
+pub use tensorway_bootstrap::{
+    Address, Error as BootstrapError, Job, Key, Member, Obituary, Transport, Wiring,
+};
 pub use tensorway_core::layout::Layout;
 pub use tensorway_core::link::Method;
 pub use tensorway_core::{

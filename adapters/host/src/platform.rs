@@ -3,10 +3,13 @@
 use tensorway_core::link::{
     Link, LinkEvent, Loopback, Methods, Move, Offer, Progress, Step, Terms, Token,
 };
-use tensorway_core::{NoDevice, Platform, RequestId, Reserve, Table, Time};
+use tensorway_core::{NoDevice, Platform, RequestId, Time};
 use tensorway_shm::ShmLink;
+use tensorway_tcp::TcpLink;
 
 use crate::Buffer;
+use crate::link::Foreign;
+use crate::tables::Reserved;
 
 pub(crate) struct Host;
 
@@ -17,63 +20,23 @@ impl Platform for Host {
     type Device = NoDevice;
 }
 
-/// A vector that never reallocates.
-pub(crate) struct Reserved<T>(Vec<T>);
-
-impl<T> Table<T> for Reserved<T> {
-    const PREFETCHES: bool = true;
-
-    #[inline(always)]
-    fn prefetch(&self, index: usize, bytes: usize) {
-        tensorway_shm::prefetch(self.items().as_ptr().wrapping_add(index).cast(), bytes);
-    }
-
-    #[inline(always)]
-    fn items(&self) -> &[T] {
-        &self.0
-    }
-
-    #[inline(always)]
-    fn items_mut(&mut self) -> &mut [T] {
-        &mut self.0
-    }
-
-    fn capacity(&self) -> usize {
-        self.0.capacity()
-    }
-
-    fn push(&mut self, item: T) -> Result<(), T> {
-        if self.0.len() == self.0.capacity() {
-            return Err(item);
-        }
-        self.0.push(item);
-        Ok(())
-    }
-}
-
-/// Reserves tables from the global allocator.
-pub(crate) struct Heap;
-
-impl Reserve<Host> for Heap {
-    fn reserve<T: 'static>(&mut self, capacity: usize) -> Option<Reserved<T>> {
-        let mut items = Vec::new();
-        items.try_reserve_exact(capacity).ok()?;
-        tensorway_shm::prefer_huge_pages(items.spare_capacity_mut());
-        Some(Reserved(items))
-    }
-}
-
+/// The tag is explicit, so that finding the shared-memory link takes one comparison.
+#[repr(u8)]
 pub(crate) enum AnyLink {
     Shm(ShmLink<Buffer>),
+    Tcp(TcpLink<Buffer>),
     Loopback(Loopback<Reserved<u8>>),
+    Foreign(Foreign),
 }
 
-/// Calls a method of whichever link it is, with no indirect call.
+/// Calls a method of whichever link it is, with no indirect call to a built-in one.
 macro_rules! each {
     ($any:ident.$method:ident($($argument:expr),*)) => {
         match $any {
             AnyLink::Shm(link) => link.$method($($argument),*),
+            AnyLink::Tcp(link) => link.$method($($argument),*),
             AnyLink::Loopback(link) => Link::<Buffer>::$method(link, $($argument),*),
+            AnyLink::Foreign(link) => link.$method($($argument),*),
         }
     };
 }
@@ -81,6 +44,11 @@ macro_rules! each {
 impl Link<Buffer> for AnyLink {
     fn terms(&self) -> Terms {
         each!(self.terms())
+    }
+
+    #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        each!(self.is_dormant())
     }
 
     #[inline(always)]
@@ -126,6 +94,21 @@ impl Link<Buffer> for AnyLink {
     #[inline(always)]
     fn write(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
         each!(self.write(slot, length, fill))
+    }
+
+    #[inline(always)]
+    fn write_through(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool {
+        each!(self.write_through(slot, length, fill))
+    }
+
+    #[inline(always)]
+    fn gathered(&self, slot: u32) -> Option<u64> {
+        each!(self.gathered(slot))
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, slot: u32) -> u64 {
+        each!(self.flush(slot))
     }
 
     fn is_flushed(&self, slot: u32) -> bool {

@@ -3,7 +3,9 @@
 use std::fmt;
 
 use tensorway_shm::{Reach, SMALL_BYTES_MAX, ShmLink};
+use tensorway_tcp::TcpLink;
 
+use crate::link::ForeignLink;
 use crate::{Buffer, Method, Peer};
 
 /// Whether a link or a device can be used here.
@@ -18,6 +20,7 @@ pub struct Availability {
 /// Tries each link of this build.
 pub fn links() -> Vec<Availability> {
     let shm = ShmLink::<Buffer>::new(1).map_err(|error| error.to_string());
+    let tcp = TcpLink::<Buffer>::new(1, Default::default()).map_err(|error| error.to_string());
     vec![
         Availability {
             name: "self",
@@ -26,6 +29,10 @@ pub fn links() -> Vec<Availability> {
         Availability {
             name: "shm",
             state: shm.map(|_| "processes of this user on this host".into()),
+        },
+        Availability {
+            name: "tcp",
+            state: tcp.map(|_| "processes on any host, over IPv4 and IPv6".into()),
         },
     ]
 }
@@ -137,6 +144,27 @@ impl Paths {
             large: large.into(),
             notes,
         }
+    }
+
+    pub(crate) fn tcp(peer: Peer) -> Self {
+        let mut paths = Self::new(peer, None);
+        (paths.link, paths.small_bytes_max) = ("tcp", tensorway_tcp::SMALL_BYTES_MAX);
+        for path in &mut paths.large {
+            path.method = Method::Pipelined;
+            path.why_not_faster = Some("TCP passes through the kernel's buffers");
+        }
+        paths
+    }
+
+    pub(crate) fn foreign(peer: Peer, link: &dyn ForeignLink) -> Self {
+        let mut paths = Self::new(peer, None);
+        (paths.link, paths.small_bytes_max) = (link.name(), link.terms().small_bytes_max);
+        for path in &mut paths.large {
+            path.method = link.method(peer.slot(), path.from, path.to);
+            path.why_not_faster =
+                (path.method != Method::Shared).then_some("the link offers nothing faster");
+        }
+        paths
     }
 }
 

@@ -55,6 +55,15 @@ impl Region {
         }
     }
 
+    /// The same as elements of `element_bytes`, which [`Scattered`](crate::Scattered) counts in.
+    #[inline]
+    pub fn with_element_bytes(self, element_bytes: std::num::NonZeroU32) -> Self {
+        Self {
+            element_bytes: element_bytes.get(),
+            ..self
+        }
+    }
+
     /// `bytes` bytes, where `plan` puts them relative to `base`. A message that ends inside an
     /// element of `element_bytes` is an error.
     ///

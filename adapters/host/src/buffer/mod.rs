@@ -1,5 +1,4 @@
 //! What can be sent and received into, and the one type that the engine keeps it as.
-//! This is the crate's only unsafe code.
 
 mod borrowed;
 mod erased;

@@ -1,5 +1,6 @@
 //! Calls that borrow a slice, or wait for an envelope, and return when they are done.
 
+use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
@@ -39,11 +40,21 @@ impl Endpoint {
         if self.try_send(to, elements) {
             return Ok(());
         }
-        lend(elements, |buffer| {
-            let posted = self.engine.send(&to, buffer);
-            self.conclude(posted, deadline.into())
-        })
-        .map(drop)
+        self.send_slowly(&{ to }, bytemuck::cast_slice(elements), deadline.into())
+    }
+
+    #[inline(never)]
+    fn send_slowly(
+        &mut self,
+        to: &Outgoing<'_>,
+        bytes: &[u8],
+        deadline: Option<Instant>,
+    ) -> Result<(), Error> {
+        let sent = lend(bytes, |buffer| {
+            let posted = self.engine.send(to, buffer);
+            self.conclude(posted, deadline)
+        });
+        sent.map(drop)
     }
 
     /// Receives a message into the start of `elements`. From any source, it ends with
@@ -85,7 +96,7 @@ impl Endpoint {
 
     /// Gets a borrowed buffer back, whatever happens.
     #[inline(always)]
-    fn conclude(
+    pub(super) fn conclude(
         &mut self,
         posted: Result<RequestId, Refused<Buffer>>,
         deadline: Option<Instant>,
@@ -94,23 +105,29 @@ impl Endpoint {
             Ok(id) => id,
             Err(Refused { buffer, reason }) => return (buffer, Err(reason)),
         };
-        let completion = match self.await_finish(id, deadline) {
-            Ok(()) => self
-                .engine
-                .take(id)
-                .ok()
-                .flatten()
-                .expect("it has finished"),
-            Err(reason) => self.withdraw(id, reason),
+        let waited = self.await_finish(id, deadline);
+        if waited.is_err() {
+            self.withdraw(id);
+        }
+        let taken = self.engine.take(id).ok().flatten();
+        let Completion {
+            buffer,
+            status,
+            error,
+        } = taken.expect("nobody else has its id");
+        let buffer = ManuallyDrop::new(buffer);
+        let result = match (error, waited) {
+            (Some(Error::Cancelled), Err(reason)) => Err(reason),
+            (Some(error), _) => Err(error),
+            (None, _) => status.ok_or(Error::Cancelled),
         };
-        let result = completion
-            .result()
-            .inspect_err(|&error| trace_failure(id, error));
-        (completion.buffer, result)
+        let result = result.inspect_err(|&error| trace_failure(id, error));
+        (ManuallyDrop::into_inner(buffer), result)
     }
 
+    /// Cancels a request, and returns once its buffer can be taken.
     #[cold]
-    fn withdraw(&mut self, id: RequestId, reason: Error) -> Completion<Buffer> {
+    fn withdraw(&mut self, id: RequestId) {
         let _ = self.engine.cancel(id);
         let mut moved = self.engine.moved(id);
         while self.await_finish(id, Some(Instant::now() + GRACE)).is_err() {
@@ -120,12 +137,7 @@ impl Endpoint {
                 break;
             }
         }
-        let taken = self.run_until(None, |it, _| it.engine.take(id).transpose());
-        let mut completion = taken.and_then(Result::ok).expect("nobody else has its id");
-        if completion.error == Some(Error::Cancelled) {
-            completion.error = Some(reason);
-        }
-        completion
+        self.run_until(None, |it, _| it.engine.can_take(id).then_some(()));
     }
 
     /// Waits until there is a message that a receive would take, and describes it. It takes nothing.
@@ -182,6 +194,17 @@ impl Endpoint {
         id: RequestId,
         deadline: Option<Instant>,
     ) -> Result<Envelope, Error> {
+        self.with_envelope(id, deadline, Envelope::clone)
+    }
+
+    /// Shows the envelope where it lies, because it is large to move.
+    #[inline(always)]
+    pub(super) fn with_envelope<T>(
+        &mut self,
+        id: RequestId,
+        deadline: Option<Instant>,
+        show: impl FnOnce(&Envelope) -> T,
+    ) -> Result<T, Error> {
         let waited = self.await_finish(id, deadline);
         if waited.is_err() {
             // A claim that has matched cannot be withdrawn, and only has a frame left to write.
@@ -190,7 +213,8 @@ impl Endpoint {
         }
         match self.engine.take_envelope(id) {
             Err(Error::Cancelled) => Err(waited.err().unwrap_or(Error::Cancelled)),
-            taken => taken?.ok_or(Error::StaleRequest),
+            Err(error) => Err(error),
+            Ok(ref taken) => taken.as_ref().map(show).ok_or(Error::StaleRequest),
         }
     }
 }

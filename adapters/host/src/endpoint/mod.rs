@@ -1,8 +1,11 @@
 //! One process's end of all its connections.
 
 mod blocking;
+mod by_id;
 mod connect;
+mod foreign;
 mod posting;
+mod ranks;
 mod trace;
 mod wait;
 
@@ -11,18 +14,21 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
+use tensorway_bootstrap::Mesh;
 use tensorway_core::link::Loopback;
 use tensorway_core::{CloseState, Engine, LinkId, NoDevice, Reserve, Storage, Time};
 use tensorway_shm::ShmLink;
+use tensorway_tcp::TcpLink;
 
 use crate::config::LOOPBACK_BYTES;
-use crate::platform::{AnyLink, Heap, Host};
+use crate::platform::{AnyLink, Host};
 use crate::request::Registry;
 use crate::{
     Buffer, CloseError, Config, Counters, Error, Event, Limit, Limits, Member, Paths, Peer,
-    Pending, SetupError, Wait,
+    Pending, SetupError, Transport, Wait,
 };
-use connect::Connector;
+pub use by_id::ById;
+use connect::{Connector, FOREVER};
 pub use posting::Queued;
 use wait::Manners;
 pub use wait::Sleep;
@@ -39,6 +45,8 @@ const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 pub struct Endpoint {
     pub(crate) engine: Engine<Host>,
     shm: LinkId,
+    tcp: LinkId,
+    foreign: Vec<LinkId>,
     /// The job's peers by rank. Outside a job there is only this process.
     ranks: Vec<Peer>,
     rank: u32,
@@ -58,8 +66,8 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Joins the job that `tensorway run` has started, and connects to all its ranks. Without a
-    /// launcher the job is this process alone.
+    /// Joins the job that `tensorway run`, `mpiexec`, `srun` or `torchrun` has started, or that the
+    /// environment describes, and waits for all its ranks. Otherwise the job is this process alone.
     pub fn join() -> Result<Self, SetupError> {
         Self::join_with(Config::default())
     }
@@ -72,12 +80,16 @@ impl Endpoint {
         }
     }
 
-    /// Joins a [`Job`](crate::Job) that the program starts itself.
+    /// Joins a [`Job`](crate::Job) that the program starts itself, or one at [`Member::at`].
     pub fn join_as(member: &Member, mut config: Config) -> Result<Self, SetupError> {
         config.limits.peers = config.limits.peers.max(member.size());
-        config.key = Some(member.key().clone());
-        let mut endpoint = Self::assemble(config, Some(member))?;
-        endpoint.meet(member)?;
+        let started = Instant::now();
+        let [timeout, silence] =
+            [config.connect_timeout, config.silence_timeout].map(|it| it.min(FOREVER));
+        let mesh = Mesh::form(member, &config.wiring, timeout, silence)?;
+        config.key = Some(mesh.key().clone());
+        let mut endpoint = Self::assemble(config, Some((member, &mesh)))?;
+        endpoint.meet(mesh, started)?;
         Ok(endpoint)
     }
 
@@ -87,8 +99,10 @@ impl Endpoint {
         Self::assemble(config, None)
     }
 
-    fn assemble(config: Config, member: Option<&Member>) -> Result<Self, SetupError> {
-        let storage = Storage::reserve(config.limits, &mut Heap)?;
+    fn assemble(config: Config, job: Option<(&Member, &Mesh)>) -> Result<Self, SetupError> {
+        let (member, mesh) = job.unzip();
+        let mut source = config.table_source()?;
+        let storage = Storage::reserve(config.limits, &mut source)?;
         let mut engine = Engine::new(storage, NoDevice, RandomState::new().hash_one(()));
         let (rank, size) = member.map_or((0, 1), |member| (member.rank(), member.size()));
         let connector = Connector::new(config.key.clone(), member.map(Member::rank))?;
@@ -97,21 +111,28 @@ impl Endpoint {
             epoll::create(epoll::CreateFlags::CLOEXEC),
         );
         let epoll = epoll.map_err(std::io::Error::from)?;
-        for descriptor in [link.as_fd(), connector.as_fd()] {
+        let tcp = TcpLink::new(config.limits.peers, config.silence_timeout)?;
+        for descriptor in [link.as_fd(), tcp.as_fd(), connector.as_fd()] {
             epoll::add(&epoll, descriptor, EventData::new_u64(0), EventFlags::IN)
                 .map_err(std::io::Error::from)?;
         }
         let too_few = Error::BadLimit(Limit::Links);
         let shm = engine.add_link(AnyLink::Shm(link)).or(Err(too_few))?;
-        let queue = Heap.reserve(LOOPBACK_BYTES).ok_or(too_few)?;
+        let tcp = engine.add_link(AnyLink::Tcp(tcp)).or(Err(too_few))?;
+        let queue = source.reserve(LOOPBACK_BYTES).ok_or(too_few)?;
         let loopback = engine.add_link(AnyLink::Loopback(Loopback::new(queue)));
         let loopback = loopback.or(Err(too_few))?;
-        let ranks =
-            (0..size).map(|other| engine.add_peer(if other == rank { loopback } else { shm }));
+        let ranks = (0..size).map(|other| match mesh.map(|mesh| mesh.transport(other)) {
+            _ if other == rank => engine.add_peer(loopback),
+            Some(Transport::Tcp) => engine.add_peer(tcp),
+            _ => engine.add_peer(shm),
+        });
         let mut endpoint = Self {
             ranks: ranks.collect::<Result<_, _>>()?,
             engine,
             shm,
+            tcp,
+            foreign: Vec::new(),
             rank,
             registry: Registry::new(config.limits.requests),
             config,
@@ -131,7 +152,14 @@ impl Endpoint {
     fn shm(&mut self) -> &mut ShmLink<Buffer> {
         match self.engine.link_mut(self.shm) {
             AnyLink::Shm(link) => link,
-            AnyLink::Loopback(_) => unreachable!("the id is that of the shared-memory link"),
+            _ => unreachable!("the id is that of the shared-memory link"),
+        }
+    }
+
+    fn tcp(&mut self) -> &mut TcpLink<Buffer> {
+        match self.engine.link_mut(self.tcp) {
+            AnyLink::Tcp(link) => link,
+            _ => unreachable!("the id is that of the TCP link"),
         }
     }
 
@@ -191,12 +219,15 @@ impl Endpoint {
     /// How messages travel to and from a connected peer, and why not faster.
     pub fn paths(&self, peer: Peer) -> Result<Paths, Error> {
         self.engine.has_joined(peer)?;
-        match self.engine.link(self.shm) {
-            AnyLink::Shm(link) if peer != self.me() => {
+        match self.engine.link(self.engine.link_of(peer)?) {
+            AnyLink::Shm(link) => {
                 let reach = link.reach(peer.slot()).ok_or(Error::NotConnected(peer))?;
                 Ok(Paths::new(peer, Some(reach)))
             }
-            _ => Ok(Paths::new(peer, None)),
+            AnyLink::Tcp(link) if link.is_attached(peer.slot()) => Ok(Paths::tcp(peer)),
+            AnyLink::Tcp(_) => Err(Error::NotConnected(peer)),
+            AnyLink::Loopback(_) => Ok(Paths::new(peer, None)),
+            AnyLink::Foreign(foreign) => Ok(Paths::foreign(peer, &*foreign.link)),
         }
     }
 
@@ -231,6 +262,7 @@ impl Endpoint {
     fn wind_down(&mut self, goal: CloseState, deadline: Option<Instant>) -> bool {
         self.stop_connecting();
         self.engine.close();
+        self.make_connections();
         self.run_until(deadline, |it, _| {
             (it.engine.close_state() >= goal).then_some(())
         })

@@ -66,14 +66,19 @@ impl Endpoint {
     pub fn prepare_sleep(&mut self) -> Sleep {
         let is_busy = self.keep_house();
         self.shm().prepare_sleep();
+        self.tcp().prepare_sleep();
+        self.prepare_foreign_sleep();
         if self.step() || is_busy {
             self.shm().wake(false);
+            self.tcp().wake(false);
             return Sleep::No;
         }
         self.is_asleep = true;
-        self.connector
-            .wake_at()
-            .map_or(Sleep::Indefinitely, Sleep::Until)
+        self.longest_sleep()
+    }
+
+    fn longest_sleep(&mut self) -> Sleep {
+        self.wake_at().map_or(Sleep::Indefinitely, Sleep::Until)
     }
 
     /// The part of a poll that a message's latency depends on.
@@ -96,19 +101,20 @@ impl Endpoint {
     }
 
     /// Whether a preparation for sleep still holds after other calls.
-    pub(crate) fn can_sleep_on(&mut self) -> bool {
-        self.is_asleep && !self.step()
+    pub(crate) fn can_sleep_on(&mut self, sleep: Sleep) -> bool {
+        self.is_asleep && !self.step() && self.longest_sleep() == sleep
     }
 
     /// Reads the clock, ends a sleep, and makes connections.
     #[inline(never)]
-    fn keep_house(&mut self) -> bool {
+    pub(super) fn keep_house(&mut self) -> bool {
         // The coarse clock costs a fifth of the fine one, and moves every few milliseconds.
         let clock = clock_gettime(ClockId::MonotonicCoarse);
         let now = Time(clock.tv_sec as u64 * 1_000_000_000 + clock.tv_nsec as u64);
         let has_slept = std::mem::take(&mut self.is_asleep);
         if has_slept {
             self.shm().wake(true);
+            self.tcp().wake(true);
         }
         (std::mem::replace(&mut self.now, now) != now || has_slept) && self.make_connections()
     }

@@ -1,0 +1,927 @@
+// Tensorway's C API. Generated from ffi/src by `UPDATE_HEADER=1 cargo test -p tensorway-ffi-tests`.
+//
+// Results     TW_OK is zero. TW_AGAIN says "not yet". Errors are negative, and tw_error_message()
+//             describes this thread's last one. A refused call changes nothing.
+// Handles     They are numbers. Zero, a spent handle and one of another kind are errors.
+// Pointers    None is kept after the call, and none may be null, unless the function says so.
+//             A pointer to no elements may always be null.
+// Threads     An endpoint is used by one thread at a time, and never from its own callbacks.
+//             Buffers and pools can be shared, but not released during another call on them.
+// Deadlines   Nanoseconds on CLOCK_MONOTONIC, as from tw_now(), or TW_FOREVER.
+// Growth      Settings start with struct_size, and reports take their size as an argument.
+//             Per-message structs gain fields that are read only when a new flag is set.
+
+#ifndef TENSORWAY_H
+#define TENSORWAY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+// DLPack's own tags, so that its structs need no cast, whether dlpack.h comes before or after.
+struct DLManagedTensor;
+struct DLManagedTensorVersioned;
+
+// In tw_memory: the memory is only sent from.
+#define TW_READ_ONLY (1 << 4)
+
+// Every link carries frames of at least this many bytes.
+#define TW_FRAME_BYTES_MIN 768
+
+// The most dimensions that a shape has.
+#define TW_DIMENSIONS_MAX 8
+
+// The most bytes that a name or user header has.
+#define TW_HEADER_BYTES_MAX 512
+
+// Room for the longest header, and a zero byte.
+#define TW_HEADER_ROOM (TW_HEADER_BYTES_MAX + 1)
+
+// In tw_outgoing: the send completes only once a receive has matched it.
+#define TW_SYNCHRONOUS (1 << 0)
+
+// In tw_outgoing: the message is marked as failed, with the code in `failure`.
+#define TW_FAILED (1 << 1)
+
+// In tw_pattern: `source` is not read.
+#define TW_ANY_SOURCE (1 << 2)
+
+// In tw_pattern: `tag` is not read.
+#define TW_ANY_TAG (1 << 3)
+
+// How a call ended.
+enum tw_result
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : int32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Success.
+  TW_OK = 0,
+  // A call that never waits has nothing yet. It is no error, and has no message.
+  TW_AGAIN = 1,
+  // A pointer is null, or a value makes no sense.
+  TW_ERROR_ARGUMENT = -1,
+  // A handle is zero, spent, of another kind, or another endpoint's.
+  TW_ERROR_HANDLE = -2,
+  // The endpoint is inside another call.
+  TW_ERROR_BUSY = -3,
+  // A table or a pool is full. The message names the limit.
+  TW_ERROR_FULL = -4,
+  // The system refused memory or a descriptor.
+  TW_ERROR_SYSTEM = -5,
+  // A job was not joined, or a connection was not made.
+  TW_ERROR_SETUP = -6,
+  // The peer has not connected yet.
+  TW_ERROR_NOT_CONNECTED = -7,
+  // The endpoint has been closed.
+  TW_ERROR_CLOSING = -8,
+  // The buffer may not be written.
+  TW_ERROR_READ_ONLY = -9,
+  // This release does not know the tensor's device, dtype or version, or a setting.
+  TW_ERROR_UNSUPPORTED = -10,
+  // The message was longer than the buffer, which holds its start.
+  TW_ERROR_TRUNCATED = -11,
+  // The message ended inside an element of a scattered buffer.
+  TW_ERROR_SPLIT_ELEMENT = -12,
+  // The sender marked the message as failed.
+  TW_ERROR_FAILED = -13,
+  // The receiver rejected the message.
+  TW_ERROR_REJECTED = -14,
+  // The deadline passed.
+  TW_ERROR_TIMED_OUT = -15,
+  // The request was withdrawn, and left no trace.
+  TW_ERROR_CANCELLED = -16,
+  // This side took its buffer back before the peer had answered.
+  TW_ERROR_ABANDONED = -17,
+  // The peer gave up its side of the transfer.
+  TW_ERROR_ABORTED = -18,
+  // The connection to a peer is over.
+  TW_ERROR_PEER_LOST = -19,
+  // A close cannot vouch that every completed send was delivered.
+  TW_ERROR_UNDELIVERED = -20,
+  // A fault in Tensorway. If the call had an endpoint, that has been destroyed.
+  TW_ERROR_INTERNAL = -21,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_result tw_result;
+#else
+typedef int32_t tw_result;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// How a message's bytes travel, from the slowest way for a large one to the fastest.
+enum tw_method
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // With the envelope.
+  TW_METHOD_EAGER,
+  // In frames, once the receiver has granted them.
+  TW_METHOD_CHUNKS,
+  // Through the link's buffers, with both sides copying at once.
+  TW_METHOD_PIPELINED,
+  // The sender writes into the receiver's buffer.
+  TW_METHOD_WRITE,
+  // The receiver reads from the sender's buffer.
+  TW_METHOD_READ,
+  // The two sides share the one copy.
+  TW_METHOD_SHARED,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_method tw_method;
+#else
+typedef uint32_t tw_method;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// Why a connection ended.
+enum tw_cause
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // It has not.
+  TW_CAUSE_NONE,
+  // The peer closed in good order.
+  TW_CAUSE_CLOSED,
+  // The peer's process ended without closing.
+  TW_CAUSE_DIED,
+  // This side disconnected the peer.
+  TW_CAUSE_DISCONNECTED,
+  // The peer hung up without closing.
+  TW_CAUSE_HUNG_UP,
+  // Nothing answered, or it did not pass the handshake.
+  TW_CAUSE_UNREACHABLE,
+  // The peer has no slot for another connection.
+  TW_CAUSE_FULL,
+  // This process is a forked child, and the connection is its parent's.
+  TW_CAUSE_FORKED,
+  // The peer broke the protocol.
+  TW_CAUSE_PROTOCOL,
+  // The system refused something that the connection needs.
+  TW_CAUSE_SYSTEM,
+  // The peer's host stopped answering.
+  TW_CAUSE_SILENT,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_cause tw_cause;
+#else
+typedef uint32_t tw_cause;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// What a request was posted as.
+enum tw_kind
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  TW_KIND_SEND,
+  TW_KIND_RECEIVE,
+  TW_KIND_CLAIM,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_kind tw_kind;
+#else
+typedef uint32_t tw_kind;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// What a request waits for.
+enum tw_waits_for
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Its peer to connect.
+  TW_WAITS_FOR_CONNECTION,
+  // The peer to receive earlier messages, or this one.
+  TW_WAITS_FOR_CREDIT,
+  // Room in the link, which the peer makes by polling.
+  TW_WAITS_FOR_ROOM,
+  // A message that fits.
+  TW_WAITS_FOR_MESSAGE,
+  // The peer to post a receive that fits.
+  TW_WAITS_FOR_RECEIVE,
+  // The peer to answer a cancellation.
+  TW_WAITS_FOR_WITHDRAWAL,
+  // Its bytes to move.
+  TW_WAITS_FOR_TRANSFER,
+  // Small messages that were matched before it.
+  TW_WAITS_FOR_TURN,
+  // The peer or the link to stop touching its memory.
+  TW_WAITS_FOR_RELEASE,
+  // The caller to receive or reject it.
+  TW_WAITS_FOR_DECISION,
+  // The caller to collect it.
+  TW_WAITS_FOR_COLLECTION,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_waits_for tw_waits_for;
+#else
+typedef uint32_t tw_waits_for;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// The type of a tensor's elements. It is passed as a uint32_t.
+enum tw_dtype
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // The message is no tensor.
+  TW_DTYPE_NONE,
+  TW_DTYPE_F64,
+  TW_DTYPE_F32,
+  TW_DTYPE_F16,
+  TW_DTYPE_BF16,
+  TW_DTYPE_F8E4M3,
+  TW_DTYPE_F8E5M2,
+  TW_DTYPE_I64,
+  TW_DTYPE_I32,
+  TW_DTYPE_I16,
+  TW_DTYPE_I8,
+  TW_DTYPE_U64,
+  TW_DTYPE_U32,
+  TW_DTYPE_U16,
+  TW_DTYPE_U8,
+  TW_DTYPE_BOOL,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_dtype tw_dtype;
+#else
+typedef uint32_t tw_dtype;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// One process's end of all its connections. It has no thread: messages move inside its calls.
+typedef uint64_t tw_endpoint;
+
+// One connection of one endpoint. A peer that comes back gets a new handle.
+typedef uint64_t tw_peer;
+
+// What travels ahead of a message's bytes.
+typedef struct {
+  // A tw_dtype. With TW_DTYPE_NONE the shape is not read.
+  uint32_t dtype;
+  // How many entries the shape has. None is a scalar.
+  uint32_t dimensions;
+  // The dimensions, outermost first. With the dtype they must give the message's length.
+  const uint64_t *shape;
+  // A name, or any other bytes.
+  const void *header;
+  // The header's length.
+  size_t header_bytes;
+} tw_description;
+
+// Where a message goes, and what its envelope says. Fields that are zero ask for nothing.
+typedef struct {
+  // The receiver.
+  tw_peer peer;
+  // What receives select by.
+  uint64_t tag;
+  // Messages match only within a context. Contexts need no opening.
+  uint32_t context;
+  // TW_SYNCHRONOUS and TW_FAILED.
+  uint32_t flags;
+  // What the receiver can learn before it chooses a buffer, or null.
+  const tw_description *description;
+  // The code for TW_FAILED.
+  uint32_t failure;
+} tw_outgoing;
+
+// Nanoseconds on CLOCK_MONOTONIC.
+typedef uint64_t tw_deadline;
+
+// Which messages a receive, probe or claim takes.
+typedef struct {
+  // The sender.
+  tw_peer source;
+  // The tag.
+  uint64_t tag;
+  // The one context to look in.
+  uint32_t context;
+  // TW_ANY_SOURCE and TW_ANY_TAG.
+  uint32_t flags;
+} tw_pattern;
+
+// The message that a request sent or matched. It is all zeros where there is none.
+typedef struct {
+  // The other side.
+  tw_peer peer;
+  // The message's tag.
+  uint64_t tag;
+  // The bytes that the sender gave, even if fewer fitted.
+  uint64_t length;
+  // The message's context.
+  uint32_t context;
+  // How the bytes travelled.
+  tw_method method;
+  // TW_FAILED, if the sender marked it so.
+  uint32_t flags;
+  // The code for TW_FAILED.
+  uint32_t failure;
+} tw_status;
+
+// The caller's memory that a layout lies in. It stays valid while any request uses the layout.
+typedef struct {
+  // Its start.
+  void *data;
+  // Its size, which the layout is checked against.
+  size_t bytes;
+  // What a layout counts in. A message that ends inside an element is an error.
+  uint32_t element_bytes;
+  // TW_READ_ONLY.
+  uint32_t flags;
+} tw_memory;
+
+// A layout, a lease or a tensor. It belongs to no endpoint, and posting it takes constant time.
+// Many sends can use it at once, or one receive.
+typedef uint64_t tw_buffer;
+
+// Consecutive elements.
+typedef struct {
+  // The index of the first.
+  size_t start;
+  // How many there are.
+  size_t count;
+} tw_run;
+
+// What a probe or a claim learns about a message. The arrays' unused entries are not written.
+typedef struct {
+  // Its source, tag and length.
+  tw_status status;
+  // A tw_dtype.
+  uint32_t dtype;
+  // How many entries of the shape are used.
+  uint32_t dimensions;
+  // The dimensions, outermost first.
+  uint64_t shape[TW_DIMENSIONS_MAX];
+  // The header's length.
+  size_t header_bytes;
+  // The name or header. A zero byte follows it.
+  char header[TW_HEADER_ROOM];
+} tw_envelope;
+
+// A message that has been taken out of matching, until it is received or rejected.
+typedef uint64_t tw_claim;
+
+// A send or a receive, from posting until it is collected. Its memory is in use for that long.
+typedef uint64_t tw_request;
+
+// An endpoint's settings. Start from tw_config_init(), and change fields.
+typedef struct {
+  // `sizeof(tw_config)`.
+  size_t struct_size;
+  // Peers at one time, counting oneself. In a job it is raised to the job's size.
+  uint32_t peers;
+  // Links, of which three are built in.
+  uint32_t links;
+  // Sends, receives, probes and claims, from posting until they are collected.
+  uint32_t requests;
+  // Probes, claims and described sends among those requests.
+  uint32_t descriptions;
+  // For each peer, the messages that are stored before a receive takes them.
+  uint32_t unexpected_messages;
+  // For each peer, the bytes of those messages.
+  uint32_t unexpected_bytes;
+  // How long to wait for a job's other ranks, or for an address to answer.
+  uint64_t connect_timeout_ns;
+  // How long a TCP peer's host may give no answer before the peer is lost.
+  uint64_t silence_timeout_ns;
+  // How long a wait polls before it sleeps.
+  uint64_t spin_ns;
+  // The secret that peers must know to connect, or null. In a job, the job's is used instead.
+  const void *key;
+  // The secret's length.
+  size_t key_bytes;
+  // Where the engine's tables go, or null for the heap. It is the endpoint's alone until that
+  // is destroyed. It needs no alignment, and may hold anything.
+  void *table_memory;
+  // Its size, at least `table_bytes` from tw_config_footprint().
+  size_t table_memory_bytes;
+} tw_config;
+
+// The most memory that an endpoint takes, whatever its traffic.
+typedef struct {
+  // Tables in this process.
+  uint64_t private_bytes;
+  // The part of those that `table_memory` holds.
+  uint64_t table_bytes;
+  // Rings that this process shares with one connected peer.
+  uint64_t shared_bytes_per_peer;
+  // Private and shared memory, with every peer connected.
+  uint64_t total_bytes;
+} tw_footprint;
+
+// A join or a loss. After a loss, the messages that had arrived can still be received.
+typedef struct {
+  // Who has joined, or is lost.
+  tw_peer peer;
+  // TW_CAUSE_NONE for a join.
+  tw_cause cause;
+} tw_event;
+
+// The particulars of an error. Those that do not apply are zero.
+typedef struct {
+  // What the call returned.
+  tw_result result;
+  // Why the peer was lost.
+  tw_cause cause;
+  // The peer that it concerns.
+  tw_peer peer;
+  // The length of a message that was truncated, or that ended inside an element.
+  uint64_t length;
+  // The code with which the sender marked the message as failed.
+  uint32_t failure;
+} tw_error;
+
+// A link of the caller's own. It carries frames to and from peers, reliably and in order, and
+// knows each peer by its tw_peer_slot(). No function blocks, throws or calls the endpoint.
+typedef struct {
+  // `sizeof(tw_link_table)`.
+  size_t struct_size;
+  // Passed to each function.
+  void *context;
+  // The largest frame, at least TW_FRAME_BYTES_MIN.
+  size_t frame_bytes_max;
+  // The largest message that is sent before its receive has been posted.
+  size_t small_bytes_max;
+  // Optional. Does a bounded amount of the link's own work, and says whether there was any.
+  bool (*poll)(void *context);
+  // Optional. After each `poll`, names once each peer that may have frames. Without it, every
+  // peer is peeked at.
+  bool (*next_ready)(void *context, uint32_t *slot);
+  // The oldest unconsumed frame from a peer, or null. It stays put until it is consumed.
+  const void *(*peek)(void *context, uint32_t slot, size_t *length);
+  // Discards the frame that `peek` has just returned.
+  void (*consume)(void *context, uint32_t slot);
+  // Room for a frame of `length` bytes, or null while the link is full or not connected. Room
+  // that is not committed is lent again.
+  void *(*lend)(void *context, uint32_t slot, size_t length);
+  // Sends the frame that was written into the room just lent.
+  void (*commit)(void *context, uint32_t slot, size_t length);
+  // Optional. Whether every committed frame would reach the peer if this process ended now.
+  bool (*is_flushed)(void *context, uint32_t slot);
+  // Ends a connection without the peer's help. Committed frames still reach a peer that reads
+  // on, and `next_closed` reports the end.
+  void (*close)(void *context, uint32_t slot);
+  // Reports, once, each connection that has ended, with a tw_cause. Unless this side closed it,
+  // all its frames have been consumed first. Its slot may then serve another peer.
+  bool (*next_closed)(void *context, uint32_t *slot, uint32_t *cause);
+  // Optional. A descriptor that is readable when a sleeping endpoint should poll, and stays open
+  // until `destroy`. Without it, or with -1, sleeps end every millisecond.
+  int (*descriptor)(void *context);
+  // Optional. Arms the descriptor for frames, for room that was refused, and for losses. One
+  // more poll follows before the sleep.
+  void (*prepare_sleep)(void *context);
+  // Optional. Called once, when the endpoint is destroyed.
+  void (*destroy)(void *context);
+} tw_link_table;
+
+// A link that has been added to an endpoint.
+typedef uint64_t tw_link;
+
+// Mappable memory in layers of equal pages, such as a KV cache. A page number names one page in
+// every layer.
+typedef uint64_t tw_pool;
+
+// Totals since the endpoint was made.
+typedef struct {
+  // Messages whose envelopes have gone out.
+  uint64_t messages_sent;
+  // The lengths of those messages.
+  uint64_t bytes_sent;
+  // Messages whose envelopes have come in.
+  uint64_t messages_received;
+  // The lengths of those messages.
+  uint64_t bytes_received;
+  // Messages that came before their receives.
+  uint64_t unexpected;
+  // Sends that had no credit, and were shown to a receiver that asked.
+  uint64_t held;
+  // Transfers that a link carried out itself, in either direction.
+  uint64_t moves;
+  // Joins and losses that were dropped because nobody collected them.
+  uint64_t events_dropped;
+} tw_counters;
+
+// A request or a claim that has not been collected.
+typedef struct {
+  // Its tw_request or tw_claim.
+  uint64_t handle;
+  // Its context, peer and tag. Only an unmatched receive leaves any of them open.
+  tw_pattern pattern;
+  // Its message's length, or zero while it has none.
+  uint64_t length;
+  // What it was posted as.
+  tw_kind kind;
+  // What it waits for.
+  tw_waits_for waits_for;
+} tw_pending;
+
+// How messages travel to and from one peer. Its texts last until the endpoint's next report.
+typedef struct {
+  // The link that reaches the peer: "self", "shm", "tcp" or "foreign".
+  const char *link;
+  // All of this in words, with why each path is not faster and what the system has refused.
+  const char *text;
+  // Messages up to this length travel with their envelopes.
+  size_t small_bytes_max;
+  // The method for longer ones, by whether the sender's and then the receiver's memory is
+  // mappable and posted.
+  tw_method large[2][2];
+} tw_paths;
+
+// A request from the completion queue.
+typedef struct {
+  // Which request it was, or zero if none was collected.
+  tw_request request;
+  // What it was enqueued with.
+  uint64_t token;
+  // Its message.
+  tw_status status;
+} tw_completion;
+
+// DLPack's DLTensor, for programs that do not have dlpack.h.
+typedef struct {
+  // With `byte_offset`, the address of the first element.
+  void *data;
+  // 1 for the CPU.
+  int32_t device_type;
+  // Which device of that type.
+  int32_t device_id;
+  // How many dimensions it has.
+  int32_t ndim;
+  // 0 signed, 1 unsigned, 2 float, 4 bfloat, 6 bool, 10 float8 e4m3fn, 12 float8 e5m2.
+  uint8_t code;
+  // The bits of an element.
+  uint8_t bits;
+  // 1.
+  uint16_t lanes;
+  // The dimensions, outermost first.
+  int64_t *shape;
+  // In elements, or null if the tensor is compact.
+  int64_t *strides;
+  // Added to `data`.
+  uint64_t byte_offset;
+} tw_dl_tensor;
+
+// Has the layout of `struct DLManagedTensor`. Cast pointers between the two.
+typedef struct {
+  // The tensor.
+  tw_dl_tensor dl_tensor;
+  // The producer's own.
+  void *manager_ctx;
+  // Called once by the consumer, unless it is null.
+  void (*deleter)(struct DLManagedTensor *tensor);
+} tw_dl_managed_tensor;
+
+// Has the layout of `struct DLManagedTensorVersioned`. Cast pointers between the two.
+typedef struct {
+  // Major and minor.
+  uint32_t version[2];
+  // The producer's own.
+  void *manager_ctx;
+  // Called once by the consumer, unless it is null.
+  void (*deleter)(struct DLManagedTensorVersioned *tensor);
+  // 1 if it is read-only.
+  uint64_t flags;
+  // The tensor.
+  tw_dl_tensor dl_tensor;
+} tw_dl_managed_tensor_versioned;
+
+// The deadline that never comes.
+#define TW_FOREVER UINT64_MAX
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// Sends, and returns when `data` may be changed again. A small message is buffered, within the
+// receiver's limits; a large one waits for its receive.
+//
+// At the deadline the send is withdrawn. A transfer that has begun goes on while it makes
+// progress, and ends with TW_ERROR_ABANDONED if the peer does nothing for 50 ms.
+tw_result tw_send(tw_endpoint endpoint,
+                  const tw_outgoing *to,
+                  const void *data,
+                  size_t bytes,
+                  tw_deadline deadline);
+
+// Sends a plain small message if that can be done in full at once, and otherwise says TW_AGAIN,
+// also where tw_send() would give an error about the peer.
+tw_result tw_try_send(tw_endpoint endpoint, const tw_outgoing *to, const void *data, size_t bytes);
+
+// Receives a message into the start of `data`, with a deadline as in tw_send(). From any source,
+// it ends with TW_ERROR_PEER_LOST once for each peer that dies. `status` may be null, and is all
+// zeros if the receive fails: see tw_last_error().
+tw_result tw_receive(tw_endpoint endpoint,
+                     const tw_pattern *from,
+                     void *data,
+                     size_t bytes,
+                     tw_deadline deadline,
+                     tw_status *status);
+
+// A view of `shape` whose first element is at `offset`. Strides count elements, and may be
+// negative.
+tw_result tw_buffer_strided(const tw_memory *memory,
+                            size_t offset,
+                            size_t dimensions,
+                            const size_t *shape,
+                            const ptrdiff_t *strides,
+                            tw_buffer *buffer);
+
+// The given runs, in the given order.
+tw_result tw_buffer_runs(const tw_memory *memory,
+                         const tw_run *runs,
+                         size_t run_count,
+                         tw_buffer *buffer);
+
+// For each allocation in turn, the same `slice` of each listed page. The allocations are all
+// mappable, or none is.
+tw_result tw_buffer_pages(const tw_memory *allocations,
+                          size_t allocation_count,
+                          size_t page_elements,
+                          const uint64_t *pages,
+                          size_t page_count,
+                          tw_run slice,
+                          tw_buffer *buffer);
+
+// Spends a buffer's handle. The buffer lasts until its requests and exported tensors have ended.
+tw_result tw_buffer_release(tw_buffer buffer);
+
+// Waits until there is a message that a receive would take, and describes it. It takes nothing.
+tw_result tw_probe(tw_endpoint endpoint,
+                   const tw_pattern *from,
+                   tw_deadline deadline,
+                   tw_envelope *envelope);
+
+// tw_probe() that polls once, and then says TW_AGAIN.
+tw_result tw_try_probe(tw_endpoint endpoint, const tw_pattern *from, tw_envelope *envelope);
+
+// Waits for a message, and takes it out of matching without receiving it. So its name, dtype and
+// shape can decide which memory it gets.
+tw_result tw_claim_message(tw_endpoint endpoint,
+                           const tw_pattern *from,
+                           tw_deadline deadline,
+                           tw_envelope *envelope,
+                           tw_claim *claim);
+
+// tw_receive() of a claimed message. The claim is spent, unless the call is refused.
+tw_result tw_receive_claimed(tw_endpoint endpoint,
+                             tw_claim claim,
+                             void *data,
+                             size_t bytes,
+                             tw_status *status);
+
+// tw_post_receive() of a claimed message. The claim is spent, unless the call is refused.
+tw_result tw_post_receive_claimed(tw_endpoint endpoint,
+                                  tw_claim claim,
+                                  void *data,
+                                  size_t bytes,
+                                  tw_request *request);
+
+// tw_post_receive_buffer() of a claimed message. The claim is spent, unless the call is refused.
+tw_result tw_post_receive_claimed_buffer(tw_endpoint endpoint,
+                                         tw_claim claim,
+                                         tw_buffer buffer,
+                                         tw_request *request);
+
+// Drops a claimed message. A sender that still waits gets TW_ERROR_REJECTED.
+tw_result tw_reject(tw_endpoint endpoint, tw_claim claim);
+
+// Fills in the default settings. `size` is `sizeof *config`.
+tw_result tw_config_init(tw_config *config, size_t size);
+
+// The memory that `config`, or with null the default, calls for. `size` is `sizeof *footprint`.
+tw_result tw_config_footprint(const tw_config *config, tw_footprint *footprint, size_t size);
+
+// The settings in force, without the key and the memory. `size` is `sizeof *config`.
+tw_result tw_endpoint_config(tw_endpoint endpoint, tw_config *config, size_t size);
+
+// This process's rank in its job.
+tw_result tw_rank(tw_endpoint endpoint, uint32_t *rank);
+
+// How many ranks the job has.
+tw_result tw_size(tw_endpoint endpoint, uint32_t *size);
+
+// The peer that has `rank` in the job, which may be this process.
+tw_result tw_peer_of_rank(tw_endpoint endpoint, uint32_t rank, tw_peer *peer);
+
+// The number by which links know a peer, which a later peer may reuse. In a job it is the rank.
+uint32_t tw_peer_slot(tw_peer peer);
+
+// Lists up to `capacity` of the other processes that are connected or connecting, and counts all.
+tw_result tw_list_peers(tw_endpoint endpoint, tw_peer *list, size_t capacity, size_t *count);
+
+// Accepts connections at an address such as "shm:cache", from processes of this user that know
+// the key. Each shows as an event.
+tw_result tw_listen(tw_endpoint endpoint, const char *address);
+
+// Connects to an endpoint that listens at `address`, or starts to within the connect timeout.
+tw_result tw_connect(tw_endpoint endpoint, const char *address, tw_peer *peer);
+
+// Starts to connect. Requests can be posted to the peer at once, and it then joins or is lost.
+tw_result tw_start_connect(tw_endpoint endpoint, const char *address, tw_peer *peer);
+
+// Ends a connection without the peer's help, drops its unclaimed messages, and frees its slot.
+tw_result tw_disconnect(tw_endpoint endpoint, tw_peer peer);
+
+// The oldest join or loss that a poll has found, or TW_AGAIN.
+tw_result tw_next_event(tw_endpoint endpoint, tw_event *event);
+
+// Waits for tw_next_event().
+tw_result tw_wait_event(tw_endpoint endpoint, tw_deadline deadline, tw_event *event);
+
+// Allocates a compact tensor of zeros in mappable memory, as for a message that was claimed.
+// `dtype` is a tw_dtype.
+tw_result tw_buffer_new_tensor(uint32_t dtype,
+                               size_t dimensions,
+                               const uint64_t *shape,
+                               tw_buffer *buffer);
+
+// Takes over a tensor in host memory, with any strides and no copy. Its deleter runs exactly
+// once, when the buffer has ended, in whichever call ends it. A refused tensor stays the caller's.
+tw_result tw_buffer_from_dlpack(struct DLManagedTensorVersioned *tensor, tw_buffer *buffer);
+
+// tw_buffer_from_dlpack() for the struct from before DLPack 1.0.
+tw_result tw_buffer_from_legacy_dlpack(struct DLManagedTensor *tensor, tw_buffer *buffer);
+
+// Exports a buffer that is a tensor, with its strides and no copy. The result keeps the buffer
+// alive until the caller runs its deleter, once, on any thread.
+tw_result tw_buffer_to_dlpack(tw_buffer buffer, struct DLManagedTensorVersioned **tensor);
+
+// tw_buffer_to_dlpack() for the struct from before DLPack 1.0, which cannot be read-only.
+tw_result tw_buffer_to_legacy_dlpack(tw_buffer buffer, struct DLManagedTensor **tensor);
+
+// The present time, to add a timeout to.
+tw_deadline tw_now(void);
+
+// Joins the job that `tensorway run` has started, and connects to all its ranks. Without a
+// launcher the job is this process alone. `config` may be null.
+tw_result tw_endpoint_join(const tw_config *config, tw_endpoint *endpoint);
+
+// Makes an endpoint outside any job, which gets its peers from tw_listen(), tw_connect() and
+// tw_add_peer(). `config` may be null.
+tw_result tw_endpoint_new(const tw_config *config, tw_endpoint *endpoint);
+
+// Lets pending sends finish, withdraws unmatched receives, and waits until every peer has
+// confirmed what was sent to it. Old requests can still be collected afterwards.
+tw_result tw_endpoint_close(tw_endpoint endpoint, tw_deadline deadline);
+
+// Frees an endpoint with its requests and links. If it was not closed, it first flushes for up
+// to a second, and says nothing about delivery.
+tw_result tw_endpoint_destroy(tw_endpoint endpoint);
+
+// Does a bounded amount of whatever work is ready. `has_worked` may be null.
+tw_result tw_poll(tw_endpoint endpoint, bool *has_worked);
+
+// The one descriptor that an event loop waits on, for reading. The endpoint owns it.
+tw_result tw_descriptor(tw_endpoint endpoint, int *descriptor);
+
+// Call this last before each wait on the descriptor, and tw_poll() after the wait. `timeout_ms`
+// is as poll(2) takes it: -1 for no limit, and 0 if work was done and should be collected first.
+tw_result tw_prepare_sleep(tw_endpoint endpoint, int *timeout_ms);
+
+// Describes this thread's last error, or is empty. The text lasts until the thread's next error.
+const char *tw_error_message(void);
+
+// Gives the particulars of this thread's last error. `size` is `sizeof *error`.
+tw_result tw_last_error(tw_error *error, size_t size);
+
+// Adds a link, which has no peers yet. The table is copied, and its context is kept. A refused
+// link is not destroyed. The link itself decides whom to trust: no key is checked on it.
+tw_result tw_add_link(tw_endpoint endpoint, const tw_link_table *table, tw_link *link);
+
+// Adds a peer that `link` reaches, now or later. Tell the link its tw_peer_slot() before the next
+// call. Requests can be posted at once, and the peer joins when its endpoint has added this one.
+tw_result tw_add_peer(tw_endpoint endpoint, tw_link link, tw_peer *peer);
+
+// Allocates zeros that peers on this host can map. A large message that is posted from or into
+// any part of them is copied only once.
+tw_result tw_mappable_allocate(size_t bytes, void **data);
+
+// Frees what tw_mappable_allocate() gave, once every request that uses it has been collected.
+tw_result tw_mappable_free(void *data);
+
+// Makes a pool of `layers` times `pages` pages of zeros.
+tw_result tw_pool_new(size_t layers, size_t pages, size_t page_bytes, tw_pool *pool);
+
+// Spends a pool's handle. Its memory lasts as long as its leases.
+tw_result tw_pool_release(tw_pool pool);
+
+// How many pages are not leased.
+tw_result tw_pool_free_pages(tw_pool pool, size_t *count);
+
+// Leases any `count` pages for as long as the buffer lasts. As a message, a lease is the first
+// layer's pages in the lease's order, then the second's, and so on.
+tw_result tw_pool_lease(tw_pool pool, size_t count, tw_buffer *buffer);
+
+// Leases the given pages in the given order, for a program that keeps its own page table.
+tw_result tw_pool_lease_pages(tw_pool pool, const uint64_t *pages, size_t count, tw_buffer *buffer);
+
+// Lists up to `capacity` of a lease's page numbers, and counts all.
+tw_result tw_lease_list_pages(tw_buffer lease, uint64_t *list, size_t capacity, size_t *count);
+
+// In one layer, the address of the page at `index` in a lease's list.
+tw_result tw_lease_page(tw_buffer lease, size_t layer, size_t index, void **data);
+
+// Gives the totals. `size` is `sizeof *counters`.
+tw_result tw_read_counters(tw_endpoint endpoint, tw_counters *counters, size_t size);
+
+// Lists up to `capacity` of the requests and claims that have not been collected, and counts all.
+tw_result tw_list_pending(tw_endpoint endpoint, tw_pending *list, size_t capacity, size_t *count);
+
+// tw_list_pending() in words, one line each. The text lasts until the endpoint's next report.
+tw_result tw_describe_pending(tw_endpoint endpoint, const char **text);
+
+// Says how messages travel to and from a connected peer. `size` is `sizeof *paths`.
+tw_result tw_read_paths(tw_endpoint endpoint, tw_peer peer, tw_paths *paths, size_t size);
+
+// Posts a send. `data` stays valid and unchanged until the request is collected. A finished send
+// means that the memory is free, not that the message has arrived.
+tw_result tw_post_send(tw_endpoint endpoint,
+                       const tw_outgoing *to,
+                       const void *data,
+                       size_t bytes,
+                       tw_request *request);
+
+// Posts a receive. `data` stays valid and untouched until the request is collected.
+tw_result tw_post_receive(tw_endpoint endpoint,
+                          const tw_pattern *from,
+                          void *data,
+                          size_t bytes,
+                          tw_request *request);
+
+// Posts a send of a buffer, which the request keeps alive. A tensor's dtype and shape go with it,
+// unless `to` describes another.
+tw_result tw_post_send_buffer(tw_endpoint endpoint,
+                              const tw_outgoing *to,
+                              tw_buffer buffer,
+                              tw_request *request);
+
+// Posts a receive into a buffer, which the request keeps alive.
+tw_result tw_post_receive_buffer(tw_endpoint endpoint,
+                                 const tw_pattern *from,
+                                 tw_buffer buffer,
+                                 tw_request *request);
+
+// Waits for a request. If it has finished, this collects it, sets `*request` to zero, fills in
+// `status`, which may be null, and returns how the request ended.
+//
+// While `*request` is not zero, an error has ended only the wait: the deadline has passed, or a
+// peer has died that an any-source receive might have been waiting for.
+tw_result tw_wait(tw_endpoint endpoint,
+                  tw_request *request,
+                  tw_deadline deadline,
+                  tw_status *status);
+
+// tw_wait() that polls once if the request has not finished, and then says TW_AGAIN.
+tw_result tw_test(tw_endpoint endpoint, tw_request *request, tw_status *status);
+
+// tw_test() that does no work.
+tw_result tw_take(tw_endpoint endpoint, tw_request *request, tw_status *status);
+
+// TW_OK if a request is ready to be collected, and otherwise TW_AGAIN. It does no work.
+tw_result tw_is_finished(tw_endpoint endpoint, tw_request request);
+
+// Waits until one of `requests` has finished, and gives its index. It collects nothing, and ends
+// early as tw_wait() does.
+tw_result tw_wait_any(tw_endpoint endpoint,
+                      const tw_request *requests,
+                      size_t count,
+                      tw_deadline deadline,
+                      size_t *index);
+
+// Asks to withdraw a request, which must still be collected. It ends with TW_ERROR_CANCELLED, as
+// it would have anyway, or with the loss of its peer. An announced send needs its peer to poll.
+tw_result tw_cancel(tw_endpoint endpoint, tw_request request);
+
+// Lets a request run on with nobody to collect it, and spends its handle. A tw_buffer is let go
+// when the request ends. Other memory must last until the endpoint is destroyed.
+tw_result tw_detach(tw_endpoint endpoint, tw_request request);
+
+// Has the completion queue return a request, with `token`, when it has finished.
+tw_result tw_enqueue(tw_endpoint endpoint, tw_request request, uint64_t token);
+
+// Collects the enqueued request that finished first, and returns how it ended, or says TW_AGAIN.
+// It does no work.
+tw_result tw_next_completion(tw_endpoint endpoint, tw_completion *completion);
+
+// Waits for tw_next_completion(). If `completion->request` is zero, an error has ended only the
+// wait, as in tw_wait().
+tw_result tw_wait_completion(tw_endpoint endpoint, tw_deadline deadline, tw_completion *completion);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* TENSORWAY_H */

@@ -1,0 +1,268 @@
+//! Making, entering, driving and ending an endpoint.
+
+use std::cell::UnsafeCell;
+use std::ffi::{CString, c_int};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
+use tensorway::{Config, Endpoint, RequestId, SetupError, Sleep};
+
+use crate::arguments::{give, required};
+use crate::config::{read_config, tw_config};
+use crate::error::tw_result::TW_ERROR_BUSY;
+use crate::error::{Outcome, call, fail, tw_result};
+use crate::handles::{Handles, Object};
+use crate::request::Names;
+
+/// One process's end of all its connections. It has no thread: messages move inside its calls.
+pub type tw_endpoint = u64;
+
+/// Nanoseconds on CLOCK_MONOTONIC.
+pub type tw_deadline = u64;
+
+/// The deadline that never comes.
+pub const TW_FOREVER: tw_deadline = u64::MAX;
+
+static ENDPOINTS: Handles<Guarded, { 1 << 14 }> = Handles::new();
+
+/// An endpoint, and what its calls need to convert their arguments.
+pub(crate) struct State {
+    pub endpoint: Endpoint,
+    pub names: Names,
+    pub config: Config,
+    /// Reused by each wait for any of several requests.
+    pub ids: Vec<RequestId>,
+    /// What the last reports point to.
+    pub link_name: CString,
+    pub report: CString,
+    /// When CLOCK_MONOTONIC was zero, so that a deadline converts without reading a clock.
+    origin: Instant,
+}
+
+impl State {
+    #[inline]
+    pub fn deadline(&self, deadline: tw_deadline) -> Option<Instant> {
+        if deadline == TW_FOREVER {
+            return None;
+        }
+        self.origin.checked_add(Duration::from_nanos(deadline))
+    }
+}
+
+/// The flag stops a callback from entering its own endpoint. It is no lock, because a locked
+/// instruction would cost more than the rest of the layer.
+struct Guarded {
+    is_entered: AtomicBool,
+    state: UnsafeCell<State>,
+}
+
+// SAFETY: the header lets one thread at a time use an endpoint, and the state can be sent.
+unsafe impl Sync for Guarded where State: Send {}
+
+impl Object for Guarded {
+    const NAME: &str = "endpoint";
+    const KIND: u8 = 1;
+}
+
+impl Guarded {
+    #[inline(always)]
+    fn enter(&self) -> Outcome {
+        if self.is_entered.load(Acquire) {
+            let message = "the endpoint is inside another call, in a callback or on another thread";
+            return Err(fail(TW_ERROR_BUSY, message));
+        }
+        self.is_entered.store(true, Relaxed);
+        Ok(())
+    }
+}
+
+/// A panic leaves an endpoint in no known state. Dropping it while the panic unwinds makes its
+/// peers see a death, where they would otherwise wait for ever.
+struct DestroyOnUnwind(tw_endpoint);
+
+impl Drop for DestroyOnUnwind {
+    fn drop(&mut self) {
+        drop(ENDPOINTS.remove(self.0));
+    }
+}
+
+/// Runs the body of an exported function that takes an endpoint.
+#[inline(always)]
+pub(crate) fn with_endpoint(
+    handle: tw_endpoint,
+    body: impl FnOnce(&mut State) -> Outcome,
+) -> tw_result {
+    call(|| {
+        let guarded = ENDPOINTS.get(handle)?;
+        guarded.enter()?;
+        let on_unwind = DestroyOnUnwind(handle);
+        // SAFETY: no other call is inside it.
+        let outcome = body(unsafe { &mut *guarded.state.get() });
+        std::mem::forget(on_unwind);
+        guarded.is_entered.store(false, Release);
+        outcome
+    })
+}
+
+/// # Safety
+///
+/// As for [`read_config`].
+unsafe fn create(
+    config: *const tw_config,
+    output: Option<&mut MaybeUninit<tw_endpoint>>,
+    make: fn(Config) -> Result<Endpoint, SetupError>,
+) -> tw_result {
+    static SERIALS: AtomicU32 = AtomicU32::new(1);
+    call(|| {
+        let output = required(output, "endpoint")?;
+        // SAFETY: the caller's.
+        let mut config = unsafe { read_config(config) }?;
+        let endpoint = make(config.clone())?;
+        config.limits = endpoint.limits();
+        // Each reading is late by the time between its two clocks, so the earliest is the best.
+        let origin = || {
+            let elapsed = Duration::from_nanos(tw_now());
+            Instant::now() - elapsed
+        };
+        let state = State {
+            endpoint,
+            names: Names::new(SERIALS.fetch_add(1, Relaxed)),
+            config,
+            ids: Vec::new(),
+            link_name: CString::default(),
+            report: CString::default(),
+            origin: origin().min(origin()),
+        };
+        output.write(ENDPOINTS.insert(|| Guarded {
+            is_entered: AtomicBool::new(false),
+            state: UnsafeCell::new(state),
+        })?);
+        Ok(())
+    })
+}
+
+/// The present time, to add a timeout to.
+#[unsafe(no_mangle)]
+pub extern "C" fn tw_now() -> tw_deadline {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}
+
+/// Joins the job that `tensorway run` has started, and connects to all its ranks. Without a
+/// launcher the job is this process alone. `config` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tw_endpoint_join(
+    config: *const tw_config,
+    endpoint: Option<&mut MaybeUninit<tw_endpoint>>,
+) -> tw_result {
+    // SAFETY: the header's conventions.
+    unsafe { create(config, endpoint, Endpoint::join_with) }
+}
+
+/// Makes an endpoint outside any job, which gets its peers from tw_listen(), tw_connect() and
+/// tw_add_peer(). `config` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn tw_endpoint_new(
+    config: *const tw_config,
+    endpoint: Option<&mut MaybeUninit<tw_endpoint>>,
+) -> tw_result {
+    // SAFETY: the header's conventions.
+    unsafe { create(config, endpoint, Endpoint::new) }
+}
+
+/// Lets pending sends finish, withdraws unmatched receives, and waits until every peer has
+/// confirmed what was sent to it. Old requests can still be collected afterwards.
+#[unsafe(no_mangle)]
+pub extern "C" fn tw_endpoint_close(endpoint: tw_endpoint, deadline: tw_deadline) -> tw_result {
+    with_endpoint(endpoint, |it| {
+        Ok(it.endpoint.close_in_place(it.deadline(deadline))?)
+    })
+}
+
+/// Frees an endpoint with its requests and links. If it was not closed, it first flushes for up
+/// to a second, and says nothing about delivery.
+#[unsafe(no_mangle)]
+pub extern "C" fn tw_endpoint_destroy(endpoint: tw_endpoint) -> tw_result {
+    call(|| {
+        ENDPOINTS.get(endpoint)?.enter()?;
+        ENDPOINTS.remove(endpoint).map(drop)
+    })
+}
+
+/// Does a bounded amount of whatever work is ready. `has_worked` may be null.
+#[unsafe(no_mangle)]
+pub extern "C" fn tw_poll(
+    endpoint: tw_endpoint,
+    has_worked: Option<&mut MaybeUninit<bool>>,
+) -> tw_result {
+    with_endpoint(endpoint, |it| {
+        give(has_worked, it.endpoint.poll());
+        Ok(())
+    })
+}
+
+/// The one descriptor that an event loop waits on, for reading. The endpoint owns it.
+#[unsafe(no_mangle)]
+pub extern "C" fn tw_descriptor(
+    endpoint: tw_endpoint,
+    descriptor: Option<&mut MaybeUninit<c_int>>,
+) -> tw_result {
+    with_endpoint(endpoint, |it| {
+        required(descriptor, "descriptor")?.write(it.endpoint.as_fd().as_raw_fd());
+        Ok(())
+    })
+}
+
+/// Call this last before each wait on the descriptor, and tw_poll() after the wait. `timeout_ms`
+/// is as poll(2) takes it: -1 for no limit, and 0 if work was done and should be collected first.
+#[unsafe(no_mangle)]
+pub extern "C" fn tw_prepare_sleep(
+    endpoint: tw_endpoint,
+    timeout_ms: Option<&mut MaybeUninit<c_int>>,
+) -> tw_result {
+    with_endpoint(endpoint, |it| {
+        required(timeout_ms, "timeout_ms")?.write(match it.endpoint.prepare_sleep() {
+            Sleep::No => 0,
+            Sleep::Indefinitely => -1,
+            Sleep::Until(time) => {
+                let left = time.saturating_duration_since(Instant::now()).as_nanos();
+                left.div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX)
+            }
+        });
+        Ok(())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::CStr;
+
+    use super::*;
+    use crate::error::tw_error_message;
+    use crate::error::tw_result::{TW_ERROR_HANDLE, TW_ERROR_INTERNAL, TW_OK};
+
+    #[test]
+    fn a_panic_becomes_an_error_and_destroys_its_endpoint() {
+        let mut endpoint = MaybeUninit::new(0);
+        // SAFETY: the settings may be null, and the handle has a value either way.
+        let endpoint = unsafe {
+            assert_eq!(
+                tw_endpoint_new(std::ptr::null(), Some(&mut endpoint)),
+                TW_OK
+            );
+            endpoint.assume_init()
+        };
+        assert_eq!(
+            with_endpoint(endpoint, |_| panic!("planted")),
+            TW_ERROR_INTERNAL
+        );
+        // SAFETY: it is a C string until the next error.
+        let message = unsafe { CStr::from_ptr(tw_error_message()) };
+        assert_eq!(message, c"a fault in Tensorway: planted");
+        assert_eq!(tw_poll(endpoint, None), TW_ERROR_HANDLE);
+    }
+}

@@ -1,0 +1,105 @@
+//! Installs the package, builds C and C++ programs against it outside the workspace, and runs them.
+
+mod site;
+
+use std::process::{Command, ExitCode};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Result, ensure};
+use libtest_mimic::{Arguments, Trial};
+
+use site::{Site, missing_tool, output_of, run_ranks, skip, workspace};
+
+/// What each of `programs/` proves, and how many ranks it is started as.
+const PROGRAMS: [(&str, &str, u32); 8] = [
+    ("c_sends_receives_claims_and_sleeps", "messaging", 2),
+    ("the_static_library_does_the_same", "messaging_static", 2),
+    ("c_moves_layouts_and_leases", "layouts", 2),
+    ("c_sees_peers_come_and_go", "connections", 2),
+    ("misuse_is_an_error_and_structs_can_grow", "conventions", 1),
+    ("dlpack_works_without_its_header", "dlpack", 2),
+    ("cpp_owners_end_what_they_hold", "owners", 2),
+    ("cpp_brings_its_own_link_and_memory", "socket_link", 1),
+];
+
+/// What the documentation's examples print.
+const FIRST_OUTPUT: &str = "tag 7: 1 2 3\n";
+
+fn dlpack_works_with_its_header(site: &Site) -> Result<()> {
+    let program = site.program("dlpack_real");
+    if !program.exists() {
+        return skip("dlpack/dlpack.h is not installed");
+    }
+    run_ranks(&program, 2).map(drop)
+}
+
+fn the_cpp_example_runs(site: &Site) -> Result<()> {
+    ensure!(run_ranks(&site.program("first_cc"), 2)? == FIRST_OUTPUT);
+    Ok(())
+}
+
+fn pkg_config_finds_the_package(site: &Site) -> Result<()> {
+    let flags = output_of(
+        Command::new("pkg-config")
+            .env("PKG_CONFIG_PATH", site.path("prefix/lib/pkgconfig"))
+            .args(["--cflags", "--libs", "tensorway"]),
+    )?;
+    output_of(
+        Command::new("cc")
+            .current_dir(site.path("programs"))
+            .args(["-std=c99", "-fsanitize=address", "first.c", "-o", "first"])
+            .args(flags.split_whitespace())
+            .arg(format!("-Wl,-rpath,{}", site.path("prefix/lib").display())),
+    )?;
+    ensure!(run_ranks(&site.path("programs/first"), 2)? == FIRST_OUTPUT);
+    Ok(())
+}
+
+fn vendor(site: &Site, with_fetch_content: bool) -> Result<()> {
+    let options = [
+        format!("-DTENSORWAY_SOURCE={}", workspace().display()),
+        format!("-DWITH_FETCH_CONTENT={with_fetch_content}"),
+    ];
+    let build = format!("vendored-{with_fetch_content}");
+    let build = site.build(&site.path("vendoring"), &build, &options)?;
+    ensure!(run_ranks(&build.join("first"), 2)? == FIRST_OUTPUT);
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let site = Arc::new(OnceLock::new());
+    let trial = |name: &str, test: Box<dyn Fn(&Site) -> Result<()> + Send>| {
+        let site = Arc::clone(&site);
+        Trial::test(name, move || {
+            let result = match missing_tool() {
+                Some(reason) => skip(reason),
+                None => test(site.get_or_init(Site::install).as_ref()?),
+            };
+            Ok(result?)
+        })
+    };
+    let mut trials = vec![
+        trial(
+            "dlpack_works_with_its_header",
+            Box::new(dlpack_works_with_its_header),
+        ),
+        trial("the_cpp_example_runs", Box::new(the_cpp_example_runs)),
+        trial(
+            "pkg_config_finds_the_package",
+            Box::new(pkg_config_finds_the_package),
+        ),
+        trial(
+            "add_subdirectory_builds_it",
+            Box::new(|site| vendor(site, false)),
+        ),
+        trial(
+            "fetch_content_builds_it",
+            Box::new(|site| vendor(site, true)),
+        ),
+    ];
+    trials.extend(PROGRAMS.map(|(name, program, ranks)| {
+        let test = move |site: &Site| run_ranks(&site.program(program), ranks).map(drop);
+        trial(name, Box::new(test))
+    }));
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}
