@@ -410,7 +410,9 @@ impl<B: Addressable> Link<B> for ShmLink<B> {
             self.tick(now);
         }
         let rung = bell::answer(&self.me.bell.words()[0]);
-        self.heed(rung);
+        if rung != 0 {
+            self.heed(rung);
+        }
         // Taking the bell's bits ends a preparation for sleep, so the caller must not sleep now.
         let mut is_busy = rung != 0;
         // Backwards, because a connection may leave the list.

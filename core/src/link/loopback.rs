@@ -51,6 +51,11 @@ impl<B, T: Table<u8>> Link<B> for Loopback<T> {
     }
 
     #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        self.written == 0 && self.closed.is_none()
+    }
+
+    #[inline(always)]
     fn poll(&mut self, _: Time) -> Progress {
         self.reported = false;
         Progress::IDLE

@@ -204,6 +204,11 @@ pub trait Link<B> {
     /// The sizes to use with this link's peers.
     fn terms(&self) -> Terms;
 
+    /// Whether a poll may pass it by, because it has nothing to do or to report.
+    fn is_dormant(&self) -> bool {
+        false
+    }
+
     /// Does a bounded amount of the link's own work, and starts a round of `next_ready`.
     fn poll(&mut self, now: Time) -> Progress;
 

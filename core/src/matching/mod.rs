@@ -110,17 +110,21 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     pub fn oldest(&mut self, pattern: Key) -> Option<u32> {
         match self.scan(|message| pattern.fits(message)) {
             Ok(found) => found,
-            Err(queue::TooLong) => self.oldest_where(pattern, |_| true),
+            Err(queue::TooLong) => self.oldest_indexed(pattern),
         }
+    }
+
+    #[inline(never)]
+    fn oldest_indexed(&mut self, pattern: Key) -> Option<u32> {
+        self.index(pattern.class());
+        self.head(pattern, pattern.class())
     }
 
     /// The oldest message that `pattern` takes and `wanted` accepts.
     #[inline(never)]
     pub fn oldest_where(&mut self, pattern: Key, wanted: impl Fn(u32) -> bool) -> Option<u32> {
-        let class = pattern.class();
-        self.index(class);
-        self.fifo(self.head(pattern, class)?, class)
-            .find(|&id| wanted(id))
+        let oldest = self.oldest_indexed(pattern)?;
+        self.fifo(oldest, pattern.class()).find(|&id| wanted(id))
     }
 
     /// The message from `source` that was entered with `ticket` as its stamp.

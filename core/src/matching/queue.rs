@@ -8,6 +8,8 @@ use crate::{Platform, Table};
 /// How far a lookup walks before it turns to the index.
 const SCAN_MAX: usize = 2;
 
+/// The commonest class's filing is next to the key, so that a lookup touches as few lines as it can.
+#[repr(C)]
 pub(crate) struct Node<const CLASSES: usize> {
     pub(super) key: Key,
     /// A receive's posting number, or a message's ticket.
@@ -128,13 +130,16 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
 
     #[inline(never)]
     fn unindex(&mut self, id: u32) {
-        for class in 0..CLASSES {
-            if self.node(id).filed & (1 << class) != 0 {
-                self.unfile(id, class);
-                if self.newest_filed[class] == id {
-                    self.newest_filed[class] = self.node(id).order.previous;
-                }
+        let Node {
+            mut filed, order, ..
+        } = *self.node(id);
+        while filed != 0 {
+            let class = filed.trailing_zeros() as usize % CLASSES;
+            self.unfile(id, class);
+            if self.newest_filed[class] == id {
+                self.newest_filed[class] = order.previous;
             }
+            filed &= filed - 1;
         }
     }
 

@@ -11,6 +11,13 @@ impl<P: Platform> Engine<P> {
         Ok(self.state.requests[self.state.owned(id)?].phase == Phase::Finished)
     }
 
+    /// Whether [`take`](Self::take) would give a request's buffer back, finished or abandoned.
+    pub fn can_take(&self, id: RequestId) -> bool {
+        self.state
+            .owned(id)
+            .is_ok_and(|index| self.state.requests[index].can_be_taken())
+    }
+
     /// Collects a send or a receive if it has finished, which gives its buffer back.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Result<Option<Completion<P::Buffer>>, Error> {
@@ -146,7 +153,7 @@ impl<P: Platform> State<P> {
             self.release(index);
             return Ok(Some(error));
         }
-        if !request.has(Flags::ABANDONED) || request.has(Flags::LENT | Flags::OFFERED) {
+        if !request.can_be_taken() {
             return Ok(None);
         }
         // An abandoned request gives its buffer back early. Its record stays until the peer is told.

@@ -3,6 +3,7 @@
 use super::State;
 use super::outbound::{BUDGET_BYTES, FRAME_COST};
 use super::peer::{Courtesies, Life};
+use super::receive::takes_plainly;
 use super::request::{Flags, Kind, Phase};
 use super::store::Message;
 use crate::collections::some;
@@ -147,9 +148,7 @@ impl<P: Platform> State<P> {
             Some(buffer)
                 if peer.order[0].is_empty()
                     && !request.flags.intersects(Flags::PINNED)
-                    && !buffer.is_on_device()
-                    && buffer.element_bytes() == 1
-                    && length <= buffer.length() =>
+                    && takes_plainly(buffer, length) =>
             {
                 buffer.write(0, payload);
                 (request.status, request.phase) = (status(handle), Phase::Finished);

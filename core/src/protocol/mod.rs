@@ -157,7 +157,8 @@ impl<P: Platform> Engine<P> {
     pub fn poll(&mut self, now: Time) -> Progress {
         let mut progress = Progress::IDLE;
         let mut is_busy = false;
-        for link in self.links.items_mut() {
+        let links = self.links.items_mut().iter_mut();
+        for link in links.filter(|link| !link.is_dormant()) {
             progress = progress.and(link.poll(now));
             while let Some(slot) = link.next_ready() {
                 is_busy |= self.state.read_frames(link, slot);

@@ -11,6 +11,12 @@ use crate::link::Methods;
 use crate::matching::Key;
 use crate::{Buffer, Error, Pattern, Platform, Refused, RequestId};
 
+/// Whether `length` bytes can be copied into `buffer` now, and no error comes of it.
+#[inline(always)]
+pub(super) fn takes_plainly(buffer: &impl Buffer, length: u64) -> bool {
+    !buffer.is_on_device() && buffer.element_bytes() == 1 && length <= buffer.length()
+}
+
 impl<P: Platform> Engine<P> {
     /// Posts a receive, which takes the oldest message that fits and that no earlier receive takes.
     #[inline(always)]
@@ -68,9 +74,14 @@ impl<P: Platform> Engine<P> {
 
     #[inline(never)]
     fn take_stored(&mut self, index: u32, message: u32) {
-        let slot = self.state.messages[message].status.peer.slot;
-        self.state.arrived.remove(message);
-        self.state.bind(index, message);
+        let state = &mut self.state;
+        let slot = state.messages[message].status.peer.slot;
+        state.arrived.remove(message);
+        if state.deliver(index, message) {
+            state.drop_message(message);
+        } else {
+            state.bind(index, message);
+        }
         self.flush_if_active(slot);
     }
 
@@ -134,8 +145,30 @@ impl<P: Platform> State<P> {
         self.posted.remove(index);
     }
 
-    /// Gives a stored message to the receive or claim that has matched it.
+    /// The fast path: finishes a new receive with a whole, plain message that fits it, or says `false`.
     #[inline(always)]
+    fn deliver(&mut self, index: u32, stored: u32) -> bool {
+        let (request, message) = (&mut self.requests[index], &self.messages[stored]);
+        let Some(buffer) = &mut request.buffer else {
+            return false;
+        };
+        let is_simple = message.description_bytes == 0
+            && message.is_whole()
+            && message.status.failure.is_none()
+            && self.peers[message.status.peer.slot].order[0].is_empty()
+            && takes_plainly(buffer, message.status.length);
+        if is_simple {
+            let write = |offset: usize, piece: &[u8]| buffer.write(offset as u64, piece);
+            self.blocks
+                .read(&message.chain, message.chain.bytes(), write);
+            (request.status, request.phase, request.flags) =
+                (message.status, Phase::Finished, Flags::MATCHED);
+        }
+        is_simple
+    }
+
+    /// Gives a stored message to the receive or claim that has matched it.
+    #[inline(never)]
     pub(super) fn bind(&mut self, index: u32, stored: u32) {
         let (request, message) = (&mut self.requests[index], &mut self.messages[stored]);
         message.owner = index;
@@ -153,35 +186,14 @@ impl<P: Platform> State<P> {
     }
 
     /// Starts to bring a matched message's bytes into a receive's buffer.
-    #[inline(always)]
+    #[inline(never)]
     pub(super) fn fetch(&mut self, index: u32) {
-        let request = &mut self.requests[index];
-        if let Some(stored) = some(request.message)
-            && let message = &mut self.messages[stored]
-        {
+        if let Some(stored) = some(self.requests[index].message) {
+            let message = &mut self.messages[stored];
             let description_bytes = core::mem::take(&mut message.description_bytes);
             self.blocks
                 .skip(&mut message.chain, description_bytes.into());
-            if message.is_whole()
-                && message.status.failure.is_none()
-                && self.peers[request.slot()].order[0].is_empty()
-                && let Some(buffer) = &mut request.buffer
-                && !buffer.is_on_device()
-                && buffer.element_bytes() == 1
-                && message.status.length <= buffer.length()
-            {
-                let write = |offset: usize, piece: &[u8]| buffer.write(offset as u64, piece);
-                self.blocks
-                    .read(&message.chain, message.chain.bytes(), write);
-                self.drop_message_of(index);
-                return self.finish(index);
-            }
         }
-        self.fetch_slowly(index);
-    }
-
-    #[inline(never)]
-    fn fetch_slowly(&mut self, index: u32) {
         let request = &self.requests[index];
         let peer = request.status.peer;
         let message = some(request.message).map(|stored| &self.messages[stored]);

@@ -207,6 +207,11 @@ impl<B> Request<B> {
             .expect("a request that moves bytes has its buffer")
     }
 
+    pub(super) fn can_be_taken(&self) -> bool {
+        let is_let_go = self.has(Flags::ABANDONED) && !self.has(Flags::LENT | Flags::OFFERED);
+        self.phase == Phase::Finished || is_let_go
+    }
+
     /// Makes its handles stale.
     #[inline(always)]
     pub(super) fn retire(&mut self) {

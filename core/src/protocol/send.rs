@@ -341,10 +341,12 @@ impl<P: Platform> State<P> {
         Ok(true)
     }
 
-    /// A message that fits one frame is not worth a move, and device memory is staged in chunks.
+    /// A small message in one frame is not worth a move, and device memory is staged in chunks.
     pub(super) fn offer(&self, outlet: &mut Outlet<'_, P>, index: u32) -> Offer {
         let request = &self.requests[index];
-        let is_small = request.status.length <= outlet.frame_bytes_max as u64;
+        let small_bytes_max = self.peers[outlet.slot].terms.small_bytes_max.into();
+        let is_small =
+            request.status.length <= (outlet.frame_bytes_max as u64).min(small_bytes_max);
         match &request.buffer {
             Some(buffer) if !is_small && !request.has(Flags::ON_DEVICE | Flags::ABANDONED) => {
                 outlet.link.offer(outlet.slot, buffer)

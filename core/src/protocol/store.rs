@@ -104,7 +104,7 @@ impl Credit {
     pub(super) fn small_cost(bytes: u32) -> Self {
         Self {
             messages: 1,
-            blocks: ((u64::from(bytes) + BLOCK_BYTES as u64 - 1) / BLOCK_BYTES as u64) as u32,
+            blocks: u64::from(bytes).div_ceil(BLOCK_BYTES as u64) as u32,
         }
     }
 

@@ -12,6 +12,8 @@ pub(crate) enum Stores {
 
 pub(super) use vector::prefetch_to_write;
 
+/// From this length a string move beats vector stores into lines that another core has read.
+const STRING_BYTES_MIN: usize = 2048;
 /// Shorter runs are not worth aligning for streaming stores.
 pub(super) const STREAM_BYTES_MIN: usize = 512;
 
@@ -58,6 +60,7 @@ pub(super) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
             4..8 => ends::<4>(to, from, bytes),
             17..=32 => ends::<16>(to, from, bytes),
             33..=64 => ends::<32>(to, from, bytes),
+            STRING_BYTES_MIN.. => vector::copy_lines(to, from, bytes),
             _ => to.copy_from_nonoverlapping(from, bytes),
         }
     }
@@ -246,6 +249,19 @@ mod vector {
         };
     }
 
+    /// A string move writes whole lines without reading them first.
+    #[inline(always)]
+    pub unsafe fn copy_lines(to: *mut u8, from: *const u8, bytes: usize) {
+        // SAFETY: the caller's; the direction flag is clear, as the ABI has it.
+        unsafe {
+            if is_x86_feature_detected!("ermsb") {
+                std::arch::asm!("rep movsb", inout("rdi") to => _, inout("rsi") from => _, inout("rcx") bytes => _, options(nostack, preserves_flags));
+            } else {
+                to.copy_from_nonoverlapping(from, bytes);
+            }
+        }
+    }
+
     /// Orders streaming stores before whatever publishes them.
     pub fn finish() {
         // SAFETY: every x86-64 processor has SSE.
@@ -265,6 +281,11 @@ mod vector {
     }
 
     pub fn prefetch_to_write(_: *const u8) {}
+
+    pub unsafe fn copy_lines(to: *mut u8, from: *const u8, bytes: usize) {
+        // SAFETY: the caller's.
+        unsafe { to.copy_from_nonoverlapping(from, bytes) }
+    }
 
     pub fn finish() {}
 }

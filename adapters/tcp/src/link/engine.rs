@@ -32,6 +32,11 @@ impl<B: Vectored> Link<B> for TcpLink<B> {
     }
 
     #[inline(always)]
+    fn is_dormant(&self) -> bool {
+        self.open == 0 && self.events.is_empty()
+    }
+
+    #[inline(always)]
     fn poll(&mut self, now: Time) -> Progress {
         if self.open == 0 || self.listed.is_empty() && self.pace.skips(now) && !self.is_forked() {
             return Progress::IDLE;
