@@ -67,7 +67,9 @@ impl Connection {
                 Err(Errno::AGAIN) => return Ok(self.peer_gone.then_some(Verdict::Closed)),
                 // A reset is reported once, ahead of the packets that the peer had sent.
                 Err(Errno::CONNRESET | Errno::INTR) => continue,
-                Err(cause) if is_network_fault(cause) => return Ok(Some(Verdict::Closed)),
+                Err(cause) if is_network_fault(cause) => {
+                    return Err(Error::system("reach the peer's host", cause));
+                }
                 Err(cause) => return Err(Error::system("read the handshake", cause)),
             };
             let step = match self.transport {

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use tensorway::{Cause, Config, Endpoint, Error, Event, Job, Pattern, Transport};
+use tensorway::{Cause, Config, Endpoint, Error, Event, Handle, Job, Key, Pattern, Transport};
 
 type Outcome = anyhow::Result<()>;
 
@@ -202,5 +202,34 @@ fn a_send_to_a_rank_that_has_disconnected_this_one_fails() -> Outcome {
         second.send_until((second.peer(0), 0), b"", soon())
     });
     assert_eq!(sent, Err(lost(&second, 0, Cause::Unreachable)));
+    Ok(())
+}
+
+#[test]
+fn a_handle_whose_driver_sleeps_dials_when_a_request_is_posted() -> Outcome {
+    let [mut first, second] = job(|_| {});
+    let (peer, handle) = (second.peer(0), Handle::new(second)?);
+    thread::sleep(Duration::from_millis(200));
+    let sender = thread::spawn(move || {
+        pollster::block_on(handle.send((peer, 0), vec![7_u8]).unwrap())?.result()
+    });
+    assert_eq!(
+        first
+            .receive_until(first.peer(1), &mut [0_u8], soon())?
+            .length,
+        1
+    );
+    beside(&mut [&mut first], || sender.join().unwrap())?;
+    Ok(())
+}
+
+#[test]
+fn an_endpoint_outside_a_job_is_reached_at_the_port_that_it_was_given() -> Outcome {
+    let config = Config::with_key(Key::random());
+    let (mut server, mut client) = (Endpoint::new(config.clone())?, Endpoint::new(config)?);
+    server.listen(&"tcp:127.0.0.1:0".parse()?)?;
+    let address = server.listening()[0].clone();
+    let peer = beside(&mut [&mut server], || client.connect(&address))?;
+    assert_eq!(client.paths(peer)?.link, "tcp");
     Ok(())
 }

@@ -44,7 +44,11 @@ impl Member {
         }
         let given = given.map(Origin::At);
         let (place, origin) = if [RANK, SIZE, JOB].into_iter().any(is_set) {
-            (place(RANK, SIZE)?, given.map_or_else(local_job, Ok)?)
+            let place = place(RANK, SIZE)?;
+            if place.1 == 1 && given.is_none() && !is_set(JOB) {
+                return Ok(None);
+            }
+            (place, given.map_or_else(local_job, Ok)?)
         } else if ["RANK", "WORLD_SIZE", "MASTER_ADDR"]
             .into_iter()
             .all(is_set)
@@ -84,7 +88,10 @@ impl Member {
     pub fn environment(&self) -> Vec<(&'static str, String)> {
         let mut variables = vec![(RANK, self.rank.to_string()), (SIZE, self.size.to_string())];
         match &self.origin {
-            Origin::Local(id) => variables.push((JOB, id.to_string())),
+            // An inherited address would lead into the job around this one.
+            Origin::Local(id) => {
+                variables.extend([(JOB, id.to_string()), (ADDRESS, String::new())])
+            }
             Origin::At(address) => variables.push((ADDRESS, address.to_string())),
             Origin::Pmi => {}
         }

@@ -57,7 +57,7 @@ impl Mesh {
             .extract_if(.., |_, it| matches!(it, Attempt::Offered(_)));
         for (rank, attempt) in offered.collect::<Vec<_>>() {
             if let Attempt::Offered(socket) = attempt {
-                self.read_verdict(rank, socket);
+                self.read_verdict(rank, socket, now);
             }
         }
     }
@@ -82,7 +82,7 @@ impl Mesh {
         }
     }
 
-    fn read_verdict(&mut self, rank: u32, socket: OwnedFd) {
+    fn read_verdict(&mut self, rank: u32, socket: OwnedFd, now: Instant) {
         let mut verdict = [0];
         let read = net::recv(&socket, &mut verdict, RecvFlags::empty());
         if let Err(Errno::AGAIN | Errno::INTR) = read {
@@ -98,7 +98,15 @@ impl Mesh {
             [UNWANTED] => Fate::Failed(Error::Refused(format!(
                 "rank {rank} has disconnected this one"
             ))),
-            _ => return self.dial(rank),
+            _ => {
+                return match read {
+                    Ok(_) | Err(Errno::CONNRESET) => self.dial(rank),
+                    Err(cause) => {
+                        self.attempts.insert(rank, Attempt::Dialling);
+                        self.miss(rank, Error::system("reach the peer's host", cause), now);
+                    }
+                };
+            }
         };
         self.fates.push_back((rank, fate));
     }

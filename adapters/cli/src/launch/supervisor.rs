@@ -67,8 +67,6 @@ impl Supervisor<'_> {
         for rank in 0..self.plan.ranks {
             let mut command = Command::new(program);
             command.args(arguments).envs(job.member(rank).environment());
-            // It would make these ranks part of a job around this one.
-            command.env_remove("TENSORWAY_ADDRESS");
             command.envs(self.plan.link.map(|link| ("TENSORWAY_LINK", link.name())));
             if rank > 0 {
                 command.stdin(Stdio::null());

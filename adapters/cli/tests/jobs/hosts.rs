@@ -54,6 +54,26 @@ fn a_setting_that_the_hosts_cannot_meet_ends_the_join_on_both() {
 }
 
 #[test]
+fn a_first_send_fails_when_the_host_of_a_rank_that_never_answered_falls_silent() {
+    let Some([first, second]) = Host::pair() else {
+        return;
+    };
+    // The greeting of 49 bytes shows that the dial has arrived.
+    let compute = "COMPUTE='until ss -Htn | grep \"^ESTAB *49 \"; do sleep 0.05; done; ip address flush dev eth0'";
+    let said = reports([
+        start(&first, 0, 2, "tcp:first:7000", "TENSORWAY_KEY=k SILENCE=2"),
+        start(
+            &second,
+            1,
+            2,
+            "tcp:first:7000",
+            &format!("TENSORWAY_KEY=k {compute}"),
+        ),
+    ]);
+    assert_all_say(&said, 1, "answered at its address");
+}
+
+#[test]
 fn perf_measures_between_two_hosts() {
     let Some([first, second]) = Host::pair() else {
         return;

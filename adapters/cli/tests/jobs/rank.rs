@@ -30,12 +30,25 @@ fn exchange() -> Result<String> {
     if let Ok(seconds) = env::var("PATIENCE") {
         config.connect_timeout = Duration::from_secs(seconds.parse()?);
     }
+    if let Ok(seconds) = env::var("SILENCE") {
+        config.silence_timeout = Duration::from_secs(seconds.parse()?);
+    }
     // Hydra leaks its own listener to the ranks.
     let inherited = listening()?;
     let mut endpoint = Endpoint::join_with(config)?;
     let (me, size, mut listening) = (endpoint.rank(), endpoint.size(), listening()?);
     listening.retain(|inode, _| !inherited.contains_key(inode));
     let listening: Vec<String> = listening.into_values().collect();
+    if let Ok(script) = env::var("COMPUTE") {
+        ensure!(
+            process::Command::new("sh")
+                .args(["-c", &script])
+                .status()?
+                .success()
+        );
+        // Without a close, as when the host fails.
+        process::exit(0);
+    }
     let message = |from: u32, to: u32, length| vec![from << 16 | to; length];
     let mut shared = Vec::new();
     for (tag, length) in [(0, 2), (1, 20_000)] {
