@@ -22,6 +22,8 @@ const PROGRAMS: [(&str, &str, u32); 8] = [
     ("cpp_brings_its_own_link_and_memory", "socket_link", 1),
 ];
 
+type Test = Box<dyn Fn(&Site) -> Result<()> + Send>;
+
 /// What the documentation's examples print.
 const FIRST_OUTPUT: &str = "tag 7: 1 2 3\n";
 
@@ -68,7 +70,7 @@ fn vendor(site: &Site, with_fetch_content: bool) -> Result<()> {
 
 fn main() -> ExitCode {
     let site = Arc::new(OnceLock::new());
-    let trial = |name: &str, test: Box<dyn Fn(&Site) -> Result<()> + Send>| {
+    let trial = |name: &str, test: Test| {
         let site = Arc::clone(&site);
         Trial::test(name, move || {
             let result = match missing_tool() {
