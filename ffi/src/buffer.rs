@@ -89,7 +89,7 @@ impl Held {
 // SAFETY: it keeps the owner alive, and the caller vouches for its own memory.
 unsafe impl Memory for Held {
     #[inline]
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         const { assert!(!std::mem::needs_drop::<Region>()) };
         // SAFETY: a region is only addresses.
         unsafe { std::ptr::read(&self.0.region) }
@@ -103,11 +103,14 @@ pub(crate) fn register(
     take_over: impl FnOnce() -> Option<Deleter>,
     buffer: Option<&mut MaybeUninit<tw_buffer>>,
 ) -> Outcome {
-    let region = match &mut owner {
-        Owner::Plain(memory) => memory.region(),
-        Owner::Layout(memory) => memory.region(),
-        Owner::Lease(memory) => memory.region(),
-        Owner::Allocation(memory) => memory.region(),
+    // SAFETY: the region is kept beside its owner, and goes with it.
+    let region = unsafe {
+        match &mut owner {
+            Owner::Plain(memory) => memory.region(),
+            Owner::Layout(memory) => memory.region(),
+            Owner::Lease(memory) => memory.region(),
+            Owner::Allocation(memory) => memory.region(),
+        }
     };
     required(buffer, "buffer")?.write(BUFFERS.insert(|| Shared {
         region,

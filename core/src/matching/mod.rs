@@ -24,8 +24,8 @@ pub(crate) type ShownNode = Node<2>;
 
 pub(crate) type PostedNode = Node<1>;
 
-/// Beyond this many receives, each is indexed as it is posted, so that no arrival has a long
-/// backlog to index.
+/// Beyond this many receives, they are indexed this many at a time as they are posted, so that no
+/// arrival has a long backlog to index.
 const UNINDEXED_MAX: u32 = 256;
 const DEEP: u32 = 1024;
 
@@ -52,7 +52,8 @@ impl<P: Platform> Posted<P> {
         self.queue.push(id, pattern, self.next_number);
         self.next_number += 1;
         self.counts[pattern.class()] += 1;
-        if self.queue.len() > UNINDEXED_MAX {
+        if self.queue.len() > UNINDEXED_MAX && self.next_number.is_multiple_of(UNINDEXED_MAX.into())
+        {
             self.queue.index(0);
         }
     }

@@ -7,6 +7,9 @@ use crate::{Platform, Table};
 
 /// How far a lookup walks before it turns to the index.
 const SCAN_MAX: usize = 2;
+/// In a larger index, filing prefetches the buckets of so many entries ahead.
+const CACHED_BUCKETS_MAX: usize = 1 << 15;
+const PREFETCH_LEAD: i32 = 16;
 
 /// The commonest class's filing is next to the key, so that a lookup touches as few lines as it can.
 #[repr(C)]
@@ -153,7 +156,19 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
 
     #[inline(never)]
     fn index_backlog(&mut self, class: usize) {
+        let is_large =
+            P::Table::<u32>::PREFETCHES && self.buckets.items().len() > CACHED_BUCKETS_MAX;
+        let (mut ahead, mut lead) = (
+            self.after(some(self.newest_filed[class]))
+                .filter(|_| is_large),
+            0,
+        );
         while let Some(id) = self.after(some(self.newest_filed[class])) {
+            while let Some(later) = ahead.filter(|_| lead < PREFETCH_LEAD) {
+                self.prefetch_bucket(self.key(later).filed(class, self.stamp(later)));
+                (ahead, lead) = (self.after(ahead), lead + 1);
+            }
+            lead -= 1;
             self.file(id, class);
             self.nodes.items_mut()[id as usize].filed |= 1 << class;
             self.newest_filed[class] = id;

@@ -237,7 +237,7 @@ impl<P: Platform> State<P> {
         if self.requests[index].kind == Kind::Claim {
             let described = &mut self.descriptions[self.requests[index].described];
             described.description.decode(description);
-            self.count(index);
+            self.finish(index);
         } else {
             self.fetch(index);
         }

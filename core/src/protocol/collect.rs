@@ -2,7 +2,7 @@
 
 use super::request::{Flags, Kind, Phase, Request};
 use super::{Engine, State};
-use crate::{Completion, Error, Platform, RequestId};
+use crate::{Completion, Error, Platform, RequestId, Status};
 
 impl<P: Platform> Engine<P> {
     /// Whether a request is ready to be collected.
@@ -21,26 +21,14 @@ impl<P: Platform> Engine<P> {
     /// Collects a send or a receive if it has finished, which gives its buffer back.
     #[inline(always)]
     pub fn take(&mut self, id: RequestId) -> Result<Option<Completion<P::Buffer>>, Error> {
-        let state = &mut self.state;
-        let is_plain = |request: &Request<P::Buffer>| {
-            (request.generation, request.phase, request.flags)
-                == (id.generation, Phase::Finished, Flags::MATCHED)
-        };
-        if state
-            .requests
-            .records()
-            .get(id.slot as usize)
-            .is_some_and(is_plain)
-        {
-            let request = state.requests.release(id.slot);
-            request.retire();
-            let (status, error) = (Some(request.status), None);
+        if let Some((buffer, status)) = self.take_plain(id) {
             return Ok(Some(Completion {
-                buffer: request.take_buffer(),
-                status,
-                error,
+                buffer,
+                status: Some(status),
+                error: None,
             }));
         }
+        let state = &mut self.state;
         let Some(error) = state.let_go(id)? else {
             return Ok(None);
         };
@@ -51,6 +39,25 @@ impl<P: Platform> Engine<P> {
             status,
             error,
         }))
+    }
+
+    /// The fast half of [`take`](Self::take): collects a plain small message that has succeeded, and
+    /// leaves any other request alone.
+    #[inline(always)]
+    pub fn take_plain(&mut self, id: RequestId) -> Option<(P::Buffer, Status)> {
+        let requests = &mut self.state.requests;
+        let Request {
+            generation,
+            phase,
+            flags,
+            ..
+        } = *requests.records().get(id.slot as usize)?;
+        if (generation, phase, flags) != (id.generation, Phase::Finished, Flags::MATCHED) {
+            return None;
+        }
+        let request = requests.release(id.slot);
+        request.retire();
+        Some((request.take_buffer(), request.status))
     }
 
     /// Has [`next_finished`](Self::next_finished) report a request, with `token`, once it has

@@ -385,6 +385,11 @@ impl<P: Platform> State<P> {
         self.recall_scout();
         self.cut_inflow(slot, error);
         self.fail_requests(slot, error);
+        // What is left are claims, which finish before their Take has been written.
+        while let Some(index) = self.peers[slot].owing.first() {
+            self.set_debt(index, None);
+            self.settle(index);
+        }
         self.drop_messages_from(slot);
         self.start_stage_in(slot);
     }

@@ -48,8 +48,10 @@ impl Buffer {
         let mut room = Room::uninit();
         // SAFETY: an `M` fits. Its region stays valid as the room moves, and the room is not an `M`
         // to the compiler, so moving it asserts nothing about the bytes.
-        let region =
-            unsafe { (*room.as_mut_ptr().cast::<MaybeUninit<M>>()).write(memory) }.region();
+        let region = unsafe {
+            let owner = (*room.as_mut_ptr().cast::<MaybeUninit<M>>()).write(memory);
+            owner.region()
+        };
         Self {
             region,
             owner,
@@ -159,5 +161,13 @@ impl Addressable for Buffer {
     #[inline(always)]
     fn is_borrowed(&self) -> bool {
         self.region.is_borrowed
+    }
+}
+
+// SAFETY: the runs are those of the view, which is valid for as long as the buffer is held.
+unsafe impl tensorway_tcp::Vectored for Buffer {
+    #[inline]
+    fn runs(&self, range: std::ops::Range<u64>) -> impl Iterator<Item = (*mut u8, usize)> {
+        self.region.view.runs(range)
     }
 }

@@ -21,7 +21,11 @@ use tensorway_shm::{Mappable, Plan, View};
 /// So its bytes are not inside the owner itself.
 pub unsafe trait Memory: Send + 'static {
     /// Where the bytes are.
-    fn region(&mut self) -> Region;
+    ///
+    /// # Safety
+    ///
+    /// The region is used only while the owner lives, and is itself left alone.
+    unsafe fn region(&mut self) -> Region;
 }
 
 /// The addresses of a message's bytes. Posted by itself, it stands for memory that foreign code owns.
@@ -117,7 +121,7 @@ impl Region {
 // SAFETY: whoever made it has vouched for it.
 unsafe impl Memory for Region {
     #[inline]
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         self.alias()
     }
 }
@@ -127,7 +131,7 @@ macro_rules! exclusive {
         // SAFETY: it is the only owner of elements that stay put when it moves.
         unsafe impl<T: Pod + Send> Memory for $owner {
             #[inline]
-            fn region(&mut self) -> Region {
+            unsafe fn region(&mut self) -> Region {
                 // SAFETY: as above.
                 unsafe { Region::of(&raw mut self[..], true) }
             }
@@ -140,7 +144,7 @@ macro_rules! read_only {
         // SAFETY: it keeps its elements alive and unchanged, and they stay put when it moves.
         unsafe impl<T: Pod + Send + Sync> Memory for $owner {
             #[inline]
-            fn region(&mut self) -> Region {
+            unsafe fn region(&mut self) -> Region {
                 // SAFETY: as above.
                 unsafe { Region::of(&self[..], false) }
             }
@@ -154,7 +158,7 @@ read_only!(&'static [T], Arc<[T]>, Arc<Vec<T>>, Arc<Mappable<T>>);
 // SAFETY: it keeps its bytes alive and unchanged, and they stay put when it moves.
 unsafe impl Memory for Bytes {
     #[inline]
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         // SAFETY: as above.
         unsafe { Region::of(&self[..], false) }
     }

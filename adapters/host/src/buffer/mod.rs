@@ -6,7 +6,7 @@ mod memory;
 mod pool;
 mod scattered;
 
-pub(crate) use borrowed::{lend, lend_mut};
+pub(crate) use borrowed::{Returned, lend, lend_mut};
 pub use erased::Buffer;
 pub use memory::{Memory, Region};
 pub use pool::{Lease, LeaseError, Pool};

@@ -232,7 +232,7 @@ impl<T> Drop for Lease<T> {
 
 // SAFETY: its pages are its alone, and neither they nor its plan move with it.
 unsafe impl<T: Pod + Send + Sync> Memory for Lease<T> {
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         // SAFETY: as above.
         unsafe { Lease::region(self, true) }
     }
@@ -240,7 +240,7 @@ unsafe impl<T: Pod + Send + Sync> Memory for Lease<T> {
 
 // SAFETY: it keeps the lease alive, and nobody can write through a shared one.
 unsafe impl<T: Pod + Send + Sync> Memory for Arc<Lease<T>> {
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         // SAFETY: as above.
         unsafe { Lease::region(self, false) }
     }

@@ -209,7 +209,9 @@ impl<M: Memory> Scattered<M> {
         allocations: &mut [M],
         lay_out: impl FnOnce(Extents) -> Laid,
     ) -> Result<(Region, Plan), String> {
-        let regions: Vec<Region> = allocations.iter_mut().map(Memory::region).collect();
+        // SAFETY: these regions are only looked at, and the one made of them is kept with its owners.
+        let regions = allocations.iter_mut().map(|it| unsafe { it.region() });
+        let regions: Vec<Region> = regions.collect();
         let first = regions.first().ok_or("there are no allocations")?;
         let kind = |region: &Region| (region.element_bytes, region.view.is_mappable());
         if regions
@@ -272,7 +274,7 @@ unsafe impl<M: Sync> Sync for Scattered<M> {}
 // SAFETY: see `plan`.
 unsafe impl<M: Memory> Memory for Scattered<M> {
     #[inline]
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         self.0.region.alias()
     }
 }

@@ -1,14 +1,11 @@
 //! Calls that borrow a slice, or wait for an envelope, and return when they are done.
 
-use std::mem::ManuallyDrop;
 use std::time::{Duration, Instant};
 
 use super::Endpoint;
 use super::trace::trace_failure;
-use crate::buffer::{lend, lend_mut};
-use crate::{
-    Buffer, Claim, Completion, Envelope, Error, Outgoing, Pattern, Pod, Refused, RequestId, Status,
-};
+use crate::buffer::{Returned, lend, lend_mut};
+use crate::{Buffer, Claim, Envelope, Error, Outgoing, Pattern, Pod, Refused, RequestId, Status};
 
 /// After a deadline, how long a peer may do nothing about a cancellation or a transfer.
 const GRACE: Duration = Duration::from_millis(50);
@@ -76,10 +73,15 @@ impl Endpoint {
         elements: &mut [T],
         deadline: impl Into<Option<Instant>>,
     ) -> Result<Status, Error> {
-        lend_mut(elements, |buffer| {
-            let posted = self.engine.receive(from.into(), buffer);
-            self.conclude(posted, deadline.into())
-        })
+        let (from, deadline) = (from.into(), deadline.into());
+        lend_mut(
+            elements,
+            #[inline(always)]
+            |buffer| {
+                let posted = self.engine.receive(from, buffer);
+                self.conclude(posted, deadline)
+            },
+        )
     }
 
     /// Receives a claimed message into the start of `elements`.
@@ -100,29 +102,35 @@ impl Endpoint {
         &mut self,
         posted: Result<RequestId, Refused<Buffer>>,
         deadline: Option<Instant>,
-    ) -> (Buffer, Result<Status, Error>) {
+    ) -> (Returned, Result<Status, Error>) {
         let id = match posted {
             Ok(id) => id,
-            Err(Refused { buffer, reason }) => return (buffer, Err(reason)),
+            Err(Refused { buffer, reason }) => return (buffer.into(), Err(reason)),
         };
         let waited = self.await_finish(id, deadline);
+        match self.engine.take_plain(id) {
+            Some((buffer, status)) => (buffer.into(), Ok(status)),
+            None => self.conclude_slowly(id, waited),
+        }
+    }
+
+    #[inline(never)]
+    fn conclude_slowly(
+        &mut self,
+        id: RequestId,
+        waited: Result<(), Error>,
+    ) -> (Returned, Result<Status, Error>) {
         if waited.is_err() {
             self.withdraw(id);
         }
         let taken = self.engine.take(id).ok().flatten();
-        let Completion {
-            buffer,
-            status,
-            error,
-        } = taken.expect("nobody else has its id");
-        let buffer = ManuallyDrop::new(buffer);
-        let result = match (error, waited) {
-            (Some(Error::Cancelled), Err(reason)) => Err(reason),
-            (Some(error), _) => Err(error),
-            (None, _) => status.ok_or(Error::Cancelled),
+        let completion = taken.expect("nobody else has its id");
+        let result = match (completion.result(), waited) {
+            (Err(Error::Cancelled), Err(reason)) => Err(reason),
+            (result, _) => result,
         };
         let result = result.inspect_err(|&error| trace_failure(id, error));
-        (ManuallyDrop::into_inner(buffer), result)
+        (completion.buffer.into(), result)
     }
 
     /// Cancels a request, and returns once its buffer can be taken.
@@ -207,9 +215,7 @@ impl Endpoint {
     ) -> Result<T, Error> {
         let waited = self.await_finish(id, deadline);
         if waited.is_err() {
-            // A claim that has matched cannot be withdrawn, and only has a frame left to write.
             self.engine.cancel(id)?;
-            self.await_finish(id, None)?;
         }
         match self.engine.take_envelope(id) {
             Err(Error::Cancelled) => Err(waited.err().unwrap_or(Error::Cancelled)),

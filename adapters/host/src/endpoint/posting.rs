@@ -90,7 +90,7 @@ impl Endpoint {
 
     /// Sends a plain small message if that can be done in full at once, and says whether it was.
     /// It needs no request, and never waits.
-    #[inline]
+    #[inline(always)]
     pub fn try_send<'a, T: Pod>(&mut self, to: impl Into<Outgoing<'a>>, elements: &[T]) -> bool {
         self.engine
             .try_send(&to.into(), bytemuck::cast_slice(elements))

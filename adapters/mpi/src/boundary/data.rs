@@ -227,7 +227,7 @@ fn reserve(bytes: u64) -> Result<Vec<u8>> {
 // SAFETY: the program keeps its buffer until the request ends, and the backing keeps a plan or a copy.
 unsafe impl Memory for Data {
     #[inline]
-    fn region(&mut self) -> Region {
+    unsafe fn region(&mut self) -> Region {
         // MPI lets a message end inside a datatype, so an element is a byte.
         match self.plan() {
             // SAFETY: as above. Mixed data is replaced by a copy before it is posted.

@@ -9,10 +9,13 @@ use super::{Held, Outcome};
 
 // SAFETY: each variant's own region is valid while it is only moved.
 unsafe impl Memory for Held {
-    fn region(&mut self) -> Region {
-        match self {
-            Self::Ordinary(bytes) => bytes.region(),
-            Self::Mappable(bytes) => bytes.region(),
+    unsafe fn region(&mut self) -> Region {
+        // SAFETY: the caller's.
+        unsafe {
+            match self {
+                Self::Ordinary(bytes) => bytes.region(),
+                Self::Mappable(bytes) => bytes.region(),
+            }
         }
     }
 }
