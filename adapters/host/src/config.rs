@@ -29,7 +29,7 @@ pub struct Config {
     /// How long [`Endpoint::close`](crate::Endpoint::close) waits for peers.
     pub close_timeout: Duration,
     /// How long a TCP peer's host may give no answer before the peer is lost. A peer that only
-    /// does not poll is never lost, because its kernel answers for it.
+    /// does not poll is never lost, because its kernel answers for it. The least is 4 s.
     pub silence_timeout: Duration,
     /// How long a wait polls before it sleeps.
     pub spin: Duration,

@@ -16,12 +16,13 @@ use crate::system::{Answers, answers, cap_backoff};
 /// How many times in each timeout a connection with bytes outstanding is looked at.
 pub const CHECKS: u32 = 8;
 const KEEPALIVE_PROBES: u32 = 3;
+/// The kernel counts the time between keepalive probes in whole seconds, up to a limit.
+pub const TIMEOUT_MIN: Duration = Duration::from_secs(KEEPALIVE_PROBES as u64 + 1);
+pub const TIMEOUT_MAX: Duration = TIMEOUT_MIN.saturating_mul(i16::MAX as u32);
 
 /// Has the kernel end an idle connection that gives no answer for about `timeout`.
 pub fn keep_alive(socket: BorrowedFd<'_>, timeout: Duration) -> rustix::io::Result<()> {
-    const SECONDS_MAX: u64 = i16::MAX as u64;
-    let seconds = (timeout / (KEEPALIVE_PROBES + 1)).as_secs();
-    let interval = Duration::from_secs(seconds.clamp(1, SECONDS_MAX));
+    let interval = Duration::from_secs((timeout / (KEEPALIVE_PROBES + 1)).as_secs());
     cap_backoff(socket, interval);
     sockopt::set_tcp_keepidle(socket, interval)?;
     sockopt::set_tcp_keepintvl(socket, interval)?;
@@ -54,5 +55,44 @@ impl Vigil {
         let was_unanswered = std::mem::replace(&mut self.was_unanswered, is_unanswered);
         let silence = Duration::from_nanos(now.0.saturating_sub(since.0));
         is_unanswered && was_unanswered && silence >= timeout
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(8);
+
+    /// The first second at which a peer is judged silent, with one look each second for 5 minutes.
+    fn verdict(change: impl Fn(u32, &mut Answers)) -> Option<u32> {
+        let mut vigil = Vigil::default();
+        (0..300).find(|&second| {
+            let mut answers = Answers::default();
+            change(second, &mut answers);
+            vigil.judge(&answers, Time(u64::from(second) * 1_000_000_000), TIMEOUT)
+        })
+    }
+
+    #[test]
+    fn a_shut_window_whose_rare_probes_are_answered_is_no_silence() {
+        let probed = |second, it: &mut Answers| {
+            (it.segments_in, it.probes) = (second / 120, (second % 120 == 119).into());
+        };
+        assert_eq!(verdict(probed), None);
+    }
+
+    #[test]
+    fn unanswered_probes_are_silence_only_after_the_timeout() {
+        assert_eq!(verdict(|second, it| it.probes = second as u8), Some(8));
+    }
+
+    #[test]
+    fn retransmissions_are_no_silence_while_anything_arrives() {
+        let lossy = |second: u32, it: &mut Answers| {
+            (it.retransmits, it.since_acknowledgement_ms) = (3, 1000);
+            it.segments_in = second.min(20) / 5;
+        };
+        assert_eq!(verdict(lossy), Some(28));
     }
 }

@@ -7,6 +7,8 @@ use tensorway_core::Time;
 const HOT_POLLS: u32 = 512;
 /// While one connection is hot, the others are asked about once in this many polls.
 const BESIDE_HOT_POLLS: u32 = 32;
+/// After this much traffic with no other between, a hot connection is *steady*.
+const STEADY_AFTER: u32 = 64;
 /// While none is, all are asked about once in this many polls, and whenever the clock has moved.
 const COLD_POLLS: u32 = 1024;
 /// The least movement of the clock that counts.
@@ -19,6 +21,9 @@ pub struct Pace {
     /// For how many more polls that one is hot, and for how many another is too.
     heat: u32,
     crowd: u32,
+    /// How often that one has had traffic since it became hot.
+    streak: u32,
+    is_asleep: bool,
     polls_to_survey: u32,
     next_tick: Time,
 }
@@ -27,8 +32,9 @@ impl Pace {
     #[inline]
     pub fn note_traffic(&mut self, slot: u32) {
         if std::mem::replace(&mut self.latest, slot) != slot {
-            self.crowd = self.heat;
+            (self.crowd, self.streak) = (self.heat, 0);
         }
+        self.streak = self.streak.saturating_add(1);
         self.heat = HOT_POLLS;
         self.polls_to_survey = self.polls_to_survey.min(BESIDE_HOT_POLLS);
     }
@@ -36,6 +42,17 @@ impl Pace {
     /// Has the next poll ask about every connection.
     pub fn hurry(&mut self) {
         self.polls_to_survey = 0;
+    }
+
+    /// From now until `is_asleep` is unset, only the kernel's signals can be counted on.
+    pub fn set_asleep(&mut self, is_asleep: bool) {
+        (self.is_asleep, self.streak) = (is_asleep, 0);
+    }
+
+    /// The connection that every poll tries, so that the kernel need not signal its news.
+    pub fn steady(&self) -> Option<u32> {
+        let is_steady = self.streak >= STEADY_AFTER && self.crowd == 0 && !self.is_asleep;
+        is_steady.then_some(self.latest)
     }
 
     /// Counts a poll that need not ask the kernel anything, or says that this is not one.
@@ -50,6 +67,9 @@ impl Pace {
     pub fn choose(&mut self, now: Time) -> Option<u32> {
         let is_alone = self.heat > 0 && self.crowd == 0;
         (self.heat, self.crowd) = (self.heat.saturating_sub(1), self.crowd.saturating_sub(1));
+        if self.heat == 0 {
+            self.streak = 0;
+        }
         if is_alone && self.polls_to_survey > 0 && now < self.next_tick {
             self.polls_to_survey -= 1;
             return Some(self.latest);

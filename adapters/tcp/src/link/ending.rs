@@ -38,6 +38,9 @@ impl<B: Vectored> TcpLink<B> {
             return;
         }
         self.events.push_back(LinkEvent::Closed { slot, cause });
+        if self.unregistered == Some(slot) && !self.is_forked() {
+            self.unregister(None);
+        }
         let Some(connection) = &mut self.ports[slot as usize] else {
             return;
         };

@@ -16,7 +16,7 @@ use tensorway_core::link::{LinkEvent, Progress};
 use tensorway_core::{Cause, Time};
 
 use crate::connection::{Connection, PEER_BYTES};
-use crate::liveness::keep_alive;
+use crate::liveness::{TIMEOUT_MAX, TIMEOUT_MIN, keep_alive};
 use crate::pace::Pace;
 use crate::record::{Events, SEATS, Seated};
 use crate::system::{Lineage, Socket, Vectored};
@@ -44,6 +44,8 @@ pub struct TcpLink<B: Vectored> {
     named: usize,
     events: Events<B>,
     pace: Pace,
+    /// A steady connection is out of the epoll set, because signalling takes a tenth of its latency.
+    unregistered: Option<u32>,
     now: Time,
     silence_timeout: Duration,
     lineage: Lineage,
@@ -70,9 +72,9 @@ impl<B: Vectored> TcpLink<B> {
             named: 0,
             events: Events::with_capacity(Self::events_max(peers)),
             pace: Pace::default(),
+            unregistered: None,
             now: Time(0),
-            silence_timeout: silence_timeout
-                .clamp(Duration::from_secs(1), Duration::from_secs(1 << 20)),
+            silence_timeout: silence_timeout.clamp(TIMEOUT_MIN, TIMEOUT_MAX),
             lineage: Lineage::new()?,
             epoll,
             timer,
@@ -123,11 +125,13 @@ impl<B: Vectored> TcpLink<B> {
 
     /// Has the next poll ask about every connection, so that only later news ends the sleep.
     pub fn prepare_sleep(&mut self) {
+        self.pace.set_asleep(true);
         self.pace.hurry();
     }
 
     /// Ends a sleep, or the preparation for one. The next poll asks the kernel what has happened.
     pub fn wake(&mut self, has_slept: bool) {
+        self.pace.set_asleep(false);
         if has_slept {
             self.pace.hurry();
         }
@@ -155,15 +159,16 @@ impl<B: Vectored> TcpLink<B> {
             self.end_all(Cause::Forked);
             return Progress::IDLE;
         }
-        let mut is_busy = false;
-        match self.pace.choose(now) {
-            Some(slot) => {
-                if let Some(connection) = &mut self.ports[slot as usize] {
-                    (connection.may_read, connection.may_write) = (true, true);
-                    self.list(slot);
-                }
-            }
-            None => is_busy = self.survey(),
+        let direct = self.pace.choose(now);
+        if self.pace.steady() != self.unregistered {
+            self.unregister(self.pace.steady());
+        }
+        let mut is_busy = direct.is_none() && self.survey();
+        if let Some(slot) = direct.or(self.unregistered)
+            && let Some(connection) = &mut self.ports[slot as usize]
+        {
+            (connection.may_read, connection.may_write) = (true, true);
+            self.list(slot);
         }
         // Backwards, because a port may leave the list.
         for index in (0..self.listed.len()).rev() {
@@ -176,6 +181,22 @@ impl<B: Vectored> TcpLink<B> {
             Progress::Busy
         } else {
             Progress::IDLE
+        }
+    }
+
+    /// Takes a connection out of the epoll set, or none, and puts back the one that was out.
+    #[cold]
+    fn unregister(&mut self, chosen: Option<u32>) {
+        if let Some(slot) = std::mem::replace(&mut self.unregistered, chosen)
+            && let Some(connection) = &mut self.ports[slot as usize]
+            && let Err(error) = epoll::add(&self.epoll, &connection.socket, key(slot), INTEREST)
+        {
+            connection.stop_writing(Cause::System(error.raw_os_error()));
+            self.list(slot);
+        }
+        match chosen.and_then(|slot| self.ports[slot as usize].as_ref()) {
+            Some(connection) => _ = epoll::delete(&self.epoll, &connection.socket),
+            None => self.unregistered = None,
         }
     }
 

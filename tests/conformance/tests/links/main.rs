@@ -4,12 +4,35 @@
 mod harness;
 mod scenarios;
 mod shm;
+mod tcp;
 
-use harness::Link;
+use harness::{Link, network};
+use tensorway::Transport;
+
+const TCP: Link = Link {
+    name: "tcp",
+    reported: "tcp",
+    hosts: None,
+    configure: |config| config.wiring.link = Some(Transport::Tcp),
+    boundaries: tcp::BOUNDARIES,
+    suites: &[
+        scenarios::transfers::SCENARIOS,
+        scenarios::layouts::SCENARIOS,
+        scenarios::jobs::SCENARIOS,
+        scenarios::waiting::SCENARIOS,
+        scenarios::death::SCENARIOS,
+        scenarios::stalls::SCENARIOS,
+        scenarios::forks::SCENARIOS,
+        tcp::stream::SCENARIOS,
+    ],
+    ranks_max: u32::MAX,
+};
 
 const LINKS: &[Link] = &[
     Link {
         name: "self",
+        reported: "self",
+        hosts: None,
         configure: |_| {},
         boundaries: &[768, 4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10, 1 << 20],
         suites: &[
@@ -20,6 +43,8 @@ const LINKS: &[Link] = &[
     },
     Link {
         name: "shm",
+        reported: "shm",
+        hosts: None,
         configure: |_| {},
         boundaries: shm::BOUNDARIES,
         suites: &[
@@ -34,6 +59,19 @@ const LINKS: &[Link] = &[
             shm::garbage::SCENARIOS,
         ],
         ranks_max: u32::MAX,
+    },
+    TCP,
+    Link {
+        name: "tcp_ipv6",
+        hosts: Some(network::IPV6),
+        ..TCP
+    },
+    Link {
+        name: "two_hosts",
+        hosts: Some(network::IPV4),
+        configure: |_| {},
+        suites: &[tcp::hosts::SCENARIOS],
+        ..TCP
     },
 ];
 

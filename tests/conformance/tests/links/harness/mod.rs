@@ -1,12 +1,14 @@
 //! Runs each scenario on each link, by executing this program again for every rank.
 
 mod memory;
+pub mod network;
 mod rank;
 #[allow(unsafe_code)]
 mod unchecked;
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitCode};
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Failed, Trial};
@@ -19,14 +21,20 @@ pub use unchecked::fork;
 
 /// Tells a process which trial it is a rank of.
 const TRIAL: &str = "CONFORMANCE_TRIAL";
+/// Tells a process on a trial's first host to conduct that trial.
+const CONDUCT: &str = "CONFORMANCE_CONDUCT";
 const HANG: Duration = Duration::from_secs(90);
 
 pub type Outcome = anyhow::Result<()>;
 
 /// One instantiation of the suite.
 pub struct Link {
-    /// As the path report gives it.
+    /// What its trials' names start with.
     pub name: &'static str,
+    /// What the path report calls the link between each rank and the next.
+    pub reported: &'static str,
+    /// The two hosts that its ranks are on in turn, unless all are on this one.
+    pub hosts: Option<network::Hosts>,
     /// Makes an endpoint use this link.
     pub configure: fn(&mut Config),
     /// The message lengths near which the link changes its ways.
@@ -76,9 +84,19 @@ pub fn main(links: &'static [Link]) -> ExitCode {
             .unwrap_or_else(|error| panic!("{name}, rank {rank}: {error:?}"));
         return ExitCode::SUCCESS;
     }
+    if let Ok(name) = std::env::var(CONDUCT) {
+        rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
+        let (_, _, scenario) = trials.find(|it| it.0 == name).unwrap();
+        let second_host = network::add_second_host().unwrap();
+        conduct(&name, scenario.ranks, Some(&second_host)).unwrap();
+        return ExitCode::SUCCESS;
+    }
     let trials = trials.map(|(name, link, scenario)| {
         let ranks = scenario.ranks.min(link.ranks_max);
-        Trial::test(name.clone(), move || conduct(&name, ranks))
+        Trial::test(name.clone(), move || match link.hosts {
+            Some(_) => Ok(conduct_on_two_hosts(&name)?),
+            None => conduct(&name, ranks, None),
+        })
     });
     libtest_mimic::run(&Arguments::from_args(), trials.collect()).exit_code()
 }
@@ -92,12 +110,31 @@ impl Drop for Process {
     }
 }
 
+fn conduct_on_two_hosts(name: &str) -> Outcome {
+    static IS_POSSIBLE: LazyLock<bool> = LazyLock::new(network::is_possible);
+    if !*IS_POSSIBLE {
+        return skip("two hosts need unshare, nsenter, ip, nft and user namespaces");
+    }
+    let mut command = network::first_host();
+    let status = command
+        .arg(std::env::current_exe()?)
+        .env(CONDUCT, name)
+        .status()?;
+    anyhow::ensure!(status.success(), "its conductor ended with {status}");
+    Ok(())
+}
+
 /// Ranks are reaped in order, so the ids that rank 0 signals cannot have been reused. It alone may
 /// kill others.
-fn conduct(name: &str, ranks: u32) -> Result<(), Failed> {
+fn conduct(name: &str, ranks: u32, second_host: Option<&Process>) -> Result<(), Failed> {
     let (job, deadline) = (Job::new(ranks)?, Instant::now() + HANG);
     let start = |rank| {
-        let mut command = Command::new(std::env::current_exe()?);
+        let program = std::env::current_exe()?;
+        let mut command = Command::new(&program);
+        if let Some(Process(keeper)) = second_host.filter(|_| rank % 2 == 1) {
+            command = network::host_of(keeper.id());
+            command.arg(program);
+        }
         command
             .env(TRIAL, name)
             .envs(job.member(rank).environment());

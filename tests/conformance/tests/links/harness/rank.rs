@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use tensorway::{
-    Cause, Completion, Config, Endpoint, Error, Member, Memory, MemoryKind, Method, Outgoing,
-    Paths, Pattern, Peer, Request, RequestId, Wait,
+    Address, Cause, Completion, Config, Endpoint, Error, Member, Memory, MemoryKind, Method,
+    Outgoing, Paths, Pattern, Peer, Request, RequestId, Wait,
 };
 
 use super::{Link, Outcome};
@@ -32,9 +32,28 @@ pub struct Role {
 
 impl Role {
     pub fn config(&self) -> Config {
-        let mut config = Config::with_key(self.member.key().clone());
+        let mut config = Config::with_key(self.member.key().unwrap().clone());
+        // The scenarios are about links, and expect every rank to be connected.
+        config.wiring.connect_at_join = true;
         (self.link.configure)(&mut config);
         config
+    }
+
+    /// This rank as it joins: on two hosts, by meeting rank 0 at an address.
+    pub fn joining(&self) -> Result<Member> {
+        let (Some([first, _]), member) = (self.link.hosts, &self.member) else {
+            return Ok(self.member.clone());
+        };
+        let (address, key) = (format!("tcp:{first}:7000").parse()?, member.key().cloned());
+        Ok(Member::at(address, member.rank(), member.size(), key))
+    }
+
+    /// Where `rank` can listen once it has joined.
+    pub fn spare_address(&self, rank: u32) -> Result<Address> {
+        Ok(match self.link.hosts {
+            Some(hosts) => format!("tcp:{}:7001", hosts[rank as usize % 2]).parse()?,
+            None => self.member.address_of(rank),
+        })
     }
 
     pub fn join(&self) -> Result<Rank> {
@@ -44,13 +63,13 @@ impl Role {
     pub fn join_with(&self, change: impl FnOnce(&mut Config)) -> Result<Rank> {
         let mut config = self.config();
         change(&mut config);
-        let endpoint = Endpoint::join_as(&self.member, config)?;
+        let endpoint = Endpoint::join_as(&self.joining()?, config)?;
         let mut rank = Rank {
             report: endpoint.paths(endpoint.peer((endpoint.rank() + 1) % endpoint.size()))?,
             endpoint,
             processes: Vec::new(),
         };
-        assert_eq!(rank.report.link, self.link.name);
+        assert_eq!(rank.report.link, self.link.reported);
         rank.processes = rank.gather(getpid().as_raw_pid())?;
         while rank.next_event().is_some() {}
         Ok(rank)
@@ -163,14 +182,34 @@ impl Rank {
         self.await_state(rank, 'Z')
     }
 
+    /// For a rank that exits once it has heard what a full link has yet to tell it.
+    pub fn poll_until_exit(&mut self, rank: u32) -> Outcome {
+        let deadline = soon();
+        while !self.is_in_state(rank, 'Z')? {
+            ensure!(Instant::now() < deadline, "rank {rank} never exits");
+            self.poll();
+            std::thread::yield_now();
+        }
+        Ok(())
+    }
+
+    pub fn process(&self, rank: u32) -> u32 {
+        self.processes[rank as usize] as u32
+    }
+
     /// The kernel's directory about a rank's process.
     pub fn directory(&self, rank: u32) -> String {
         format!("/proc/{}", self.processes[rank as usize])
     }
 
+    fn is_in_state(&self, rank: u32, state: char) -> Result<bool> {
+        let status = std::fs::read_to_string(self.directory(rank) + "/status")?;
+        Ok(status.contains(&format!("State:\t{state}")))
+    }
+
     fn await_state(&self, rank: u32, state: char) -> Outcome {
-        let (path, deadline) = (self.directory(rank) + "/status", soon());
-        while !std::fs::read_to_string(&path)?.contains(&format!("State:\t{state}")) {
+        let deadline = soon();
+        while !self.is_in_state(rank, state)? {
             ensure!(Instant::now() < deadline, "rank {rank} is never {state}");
             std::thread::sleep(Duration::from_micros(200));
         }

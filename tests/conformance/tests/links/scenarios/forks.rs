@@ -20,7 +20,7 @@ const LARGE: usize = 3 << 20;
 /// after the child has gone.
 fn survive(role: &Role, child: fn(Rank) -> Outcome) -> Outcome {
     let mut rank = role.join()?;
-    let (other, address) = (rank.other(), role.member.address_of(0));
+    let (other, address) = (rank.other(), role.spare_address(0)?);
     let mut requests = Vec::new();
     if rank.is_last() {
         rank.freeze()?;

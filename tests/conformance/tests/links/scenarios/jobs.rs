@@ -53,7 +53,7 @@ fn a_missing_rank_is_named(role: Role) -> Outcome {
     }
     let mut config = role.config();
     config.connect_timeout = Duration::from_millis(500);
-    let error = Endpoint::join_as(&role.member, config).unwrap_err();
+    let error = Endpoint::join_as(&role.joining()?, config).unwrap_err();
     // On a loaded machine the third rank may be late too.
     let SetupError::Missing { ranks, .. } = &error else {
         panic!("{error}");
@@ -65,7 +65,7 @@ fn a_missing_rank_is_named(role: Role) -> Outcome {
 
 fn a_wrong_key_is_refused_and_named(role: Role) -> Outcome {
     let mut rank = role.join()?;
-    let address = role.member.address_of(0);
+    let address = role.spare_address(0)?;
     if rank.is_first() {
         rank.listen(&address)?;
     } else {

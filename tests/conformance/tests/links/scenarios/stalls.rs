@@ -65,6 +65,8 @@ pub fn a_borrowed_receive_returns_from_a_stopped_peer_and_is_not_written_afterwa
     for (from, to) in PAIRS {
         if rank.is_last() {
             let send = rank.post_send((other, 0), Held::noise(from, 7, LARGE))?;
+            // A link that gathers frames writes the announcement now.
+            rank.poll();
             rank.freeze()?;
             let error = rank.finish(send)?.error;
             assert!(matches!(error, None | Some(Error::Aborted(_))), "{error:?}");
@@ -116,7 +118,11 @@ fn a_send_that_a_full_link_cuts_short_leaves_the_next_whole(role: Role) -> Outco
             rank.receive((other, 0), &mut bytes)?;
             assert_same(&bytes, &noise(seed, bytes.len()), seed);
         }
-        assert!(rank.receive_until(other, &mut bytes, shortly()).is_err());
+        // A link that gathers frames may have had all of the send that was abandoned.
+        if rank.receive_until(other, &mut bytes, shortly()).is_ok() {
+            assert_eq!(rank.report.link, "tcp");
+            assert_same(&bytes, &noise(count, bytes.len()), count);
+        }
     }
     Ok(rank.endpoint.close()?)
 }
@@ -155,7 +161,7 @@ fn disconnect_in_transfers(role: &Role, first_sends: bool) -> Outcome {
         assert_eq!(completion.error, error, "{kinds:?}");
         completion.buffer.elements_mut(0).fill(9);
         rank.signal(stopped, Signal::CONT)?;
-        rank.await_exit(stopped)?;
+        rank.poll_until_exit(stopped)?;
         assert_same(completion.buffer.elements_mut(0), &vec![9; 1 << 20], kinds);
     }
     Ok(())
