@@ -36,14 +36,14 @@ impl ById<'_> {
     /// [`Endpoint::take`].
     #[inline(always)]
     pub fn take(self, id: RequestId) -> Result<Option<Completion<Buffer>>, Error> {
-        let completion = self.0.engine.take(id)?;
-        if let Some(Completion {
-            error: Some(error), ..
-        }) = completion
+        let taken = self.0.engine.take(id);
+        // Only borrowed, because moving a completion that has just been written stalls the core.
+        if let Ok(Some(completion)) = &taken
+            && let Some(error) = completion.error
         {
             trace_failure(id, error);
         }
-        Ok(completion)
+        taken
     }
 
     /// [`Endpoint::is_finished`].
