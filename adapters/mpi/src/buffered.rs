@@ -2,19 +2,18 @@
 
 use std::rc::Rc;
 
-use tensorway::{Endpoint, Outgoing};
+use tensorway::{Endpoint, Outgoing, RequestId};
 
 use crate::abi;
 use crate::boundary::{Access, Address, Data};
 use crate::failure::{Result, fail};
 use crate::library::Library;
-use crate::transfer::Posted;
 
 pub struct Attachment {
     pub address: Address,
     pub bytes: u64,
     /// The sends that may not have finished, each with what it takes of the budget.
-    sends: Vec<(Posted, u64)>,
+    sends: Vec<(RequestId, u64)>,
     used: u64,
     /// How many sends call for a sweep, which keeps an unlimited buffer from piling up copies.
     sweep_at: usize,
@@ -39,8 +38,8 @@ impl Attachment {
     fn sweep(&mut self, endpoint: &mut Endpoint) -> Result {
         endpoint.poll();
         for (posted, cost) in std::mem::take(&mut self.sends) {
-            if endpoint.is_finished(&posted)? {
-                endpoint.detach(posted)?;
+            if endpoint.by_id().is_finished(posted)? {
+                endpoint.by_id().detach(posted)?;
                 self.used -= cost;
             } else {
                 self.sends.push((posted, cost));
@@ -66,11 +65,13 @@ impl Library {
                 "no attached buffer has room for {bytes} bytes and MPI_BSEND_OVERHEAD"
             ));
         }
-        if let Some(posted) = self.send_or_post(to, data.copy()?)?
+        if let Some(posted) = self.post_send(to, data.copy()?)?
             && let Some(attachment) = &mut self.attachment
         {
             attachment.sends.push((posted, cost));
             attachment.used += cost;
+            // The program takes it as sent, so it must not wait in a link that gathers frames.
+            self.endpoint.poll();
         }
         Ok(())
     }

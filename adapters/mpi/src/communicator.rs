@@ -75,12 +75,12 @@ impl Communicator {
         Ok(self.peer(rank)?.map(|peer| pattern.source(peer)))
     }
 
-    /// Describes a message, of which the buffer had room for `capacity` bytes.
+    /// Describes a message in this communicator's ranks.
     #[inline]
-    pub fn report(&self, message: &tensorway::Status, capacity: u64, status: Option<&Status>) {
+    pub fn report(&self, message: &tensorway::Status, status: Option<&Status>) {
         if let Some(status) = status {
             let source = self.ranks[message.peer.slot() as usize];
-            status.set(source, message.tag as c_int, message.length.min(capacity));
+            status.set(source, message.tag as c_int, message.length);
         }
     }
 }

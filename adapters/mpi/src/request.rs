@@ -10,7 +10,7 @@ use crate::boundary::{Access, Data};
 use crate::communicator::Communicator;
 use crate::failure::{Failure, Result, fail};
 use crate::library::Library;
-use crate::transfer::{Posted, Waited, collect, report};
+use crate::transfer::{Waited, collect, report};
 
 /// Every send that was over when it started. It is neither predefined nor in the table.
 pub const SENT: Handle = 1 << 16;
@@ -29,7 +29,7 @@ pub enum Operation {
 
 pub struct Entry {
     /// Empty unless the engine has the request.
-    posted: Option<Posted>,
+    posted: Option<RequestId>,
     communicator: Rc<Communicator>,
     extra: Option<Box<Extra>>,
 }
@@ -40,8 +40,8 @@ struct Extra {
     /// What a persistent request starts.
     operation: Option<Operation>,
     is_inactive: bool,
-    /// How it has ended, with its buffer's length, if the program has looked without completing it.
-    outcome: Option<Completion<u64>>,
+    /// How it has ended, if the program has looked without completing it.
+    outcome: Option<Completion<()>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,8 +59,8 @@ fn unknown(handle: Handle) -> Failure {
 
 impl Library {
     #[inline(always)]
-    pub fn add_request(&mut self, posted: Posted, communicator: Rc<Communicator>) -> Handle {
-        self.requests.insert(Entry {
+    pub fn add_request(&mut self, posted: RequestId, communicator: Rc<Communicator>) -> Handle {
+        self.requests.insert_with(move || Entry {
             posted: Some(posted),
             communicator,
             extra: None,
@@ -95,7 +95,7 @@ impl Library {
         let communicator = Rc::clone(&entry.communicator);
         let inactive = entry.extra.as_ref().filter(|it| it.is_inactive);
         let posted = match inactive.and_then(|it| it.operation.clone()) {
-            Some(Operation::Send(to, data)) => self.send_or_post(&to, data),
+            Some(Operation::Send(to, data)) => self.post_send(&to, data),
             Some(Operation::BufferedSend(to, data)) => {
                 self.send_buffered(&to, &data).map(|()| None)
             }
@@ -113,16 +113,14 @@ impl Library {
     }
 
     /// How far a request has come. It does no work.
-    pub fn progress(&self, handle: Handle) -> Result<Progress> {
-        Ok(match self.entry(handle)? {
-            Some(Entry {
-                posted: Some(posted),
-                ..
-            }) if !self.endpoint.is_finished(posted)? => Progress::Pending(posted.id()),
-            Some(Entry {
-                extra: Some(extra), ..
-            }) if extra.is_inactive => Progress::Inactive,
-            None if handle == abi::REQUEST_NULL => Progress::Inactive,
+    pub fn progress(&mut self, handle: Handle) -> Result<Progress> {
+        let entry = self.entry(handle)?;
+        let extra = entry.and_then(|it| it.extra.as_ref());
+        if handle == abi::REQUEST_NULL || extra.is_some_and(|it| it.is_inactive) {
+            return Ok(Progress::Inactive);
+        }
+        Ok(match entry.and_then(|it| it.posted) {
+            Some(id) if !self.endpoint.by_id().is_finished(id)? => Progress::Pending(id),
             _ => Progress::Finished,
         })
     }
@@ -130,11 +128,11 @@ impl Library {
     /// Describes a request that is not pending, and leaves it to be completed.
     pub fn peek(&mut self, handle: Handle, status: Option<&Status>) -> Result {
         if let Some(entry) = self.requests.get_mut(handle)
-            && let Some(mut posted) = entry.posted.take()
+            && let Some(posted) = entry.posted.take()
         {
-            let taken = self.endpoint.take(&mut posted)?;
+            let taken = self.endpoint.by_id().take(posted)?;
             entry.extra.get_or_insert_default().outcome = taken.map(|it| Completion {
-                buffer: it.buffer.bytes(),
+                buffer: (),
                 status: it.status,
                 error: it.error,
             });
@@ -142,7 +140,7 @@ impl Library {
         let entry = self.entry(handle)?;
         let extra = entry.and_then(|it| it.extra.as_deref());
         if let Some((entry, outcome)) = entry.zip(extra.and_then(|it| it.outcome.as_ref())) {
-            return report(outcome, outcome.buffer, &entry.communicator, status);
+            return report(outcome, &entry.communicator, status);
         }
         let is_from_nobody = handle == FROM_NOBODY
             || extra.is_some_and(|it| {
@@ -168,7 +166,9 @@ impl Library {
     /// Lets the operation run on with nobody to complete it.
     pub fn free_request(&mut self, handle: Handle) -> Result {
         match self.requests.remove(handle) {
-            Some(entry) => Ok(entry.posted.map_or(Ok(()), |it| self.endpoint.detach(it))?),
+            Some(entry) => Ok(entry
+                .posted
+                .map_or(Ok(()), |it| self.endpoint.by_id().detach(it))?),
             None if matches!(handle, SENT | FROM_NOBODY) => Ok(()),
             None => Err(unknown(handle)),
         }
@@ -205,11 +205,11 @@ impl Access {
         else {
             return self.complete_unusual(request, status);
         };
-        let result = match collect(&mut library.endpoint, posted, communicator, status) {
+        let result = match collect(&mut library.endpoint, *posted, communicator, status) {
             Waited::Collected(result) => result,
             Waited::Interrupted(failure) => return Err(failure),
         };
-        library.requests.remove(handle);
+        library.requests.discard(handle);
         request.set(abi::REQUEST_NULL);
         result
     }
@@ -237,7 +237,7 @@ impl Access {
                 (extra.is_inactive, extra.outcome) = (true, None)
             }
             _ => {
-                self.requests.remove(handle);
+                self.requests.discard(handle);
                 request.set(abi::REQUEST_NULL);
             }
         }

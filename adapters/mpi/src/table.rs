@@ -35,13 +35,17 @@ impl<T> Table<T> {
         self.slots[self.free as usize].handle
     }
 
-    #[inline]
     pub fn insert(&mut self, value: T) -> Handle {
+        self.insert_with(|| value)
+    }
+
+    /// Makes the value in its place. Copying one that has just been written would stall.
+    #[inline(always)]
+    pub fn insert_with(&mut self, make: impl FnOnce() -> T) -> Handle {
         let handle = self.next_handle();
         let slot = &mut self.slots[self.free as usize];
         self.free = slot.next_free;
-        // The slot is empty, which the compiler cannot know.
-        std::mem::forget(slot.value.replace(value));
+        slot.value.get_or_insert_with(make);
         handle
     }
 
@@ -66,16 +70,26 @@ impl<T> Table<T> {
         slot.value.as_mut().filter(|_| slot.handle == handle)
     }
 
-    #[inline]
     pub fn remove(&mut self, handle: Handle) -> Option<T> {
-        let index = handle as u32;
-        let slot = self.slots.get_mut(index as usize)?;
-        if slot.handle != handle {
-            return None;
+        self.vacate(handle)?.take()
+    }
+
+    /// Drops the value in its place.
+    #[inline(always)]
+    pub fn discard(&mut self, handle: Handle) {
+        if let Some(value) = self.vacate(handle) {
+            *value = None;
         }
-        let value = slot.value.take()?;
+    }
+
+    /// Frees a slot, which the caller must empty.
+    #[inline(always)]
+    fn vacate(&mut self, handle: Handle) -> Option<&mut Option<T>> {
+        self.get(handle)?;
+        let index = handle as u32;
+        let slot = &mut self.slots[index as usize];
         slot.handle = (handle.checked_add(GENERATION)).unwrap_or(GENERATION | Handle::from(index));
         slot.next_free = std::mem::replace(&mut self.free, index);
-        Some(value)
+        Some(&mut slot.value)
     }
 }

@@ -1,20 +1,17 @@
-//! Posting to the engine, and waiting for it. The engine's calls are inlined, so only the
-//! standard sends and receives get copies of their own.
+//! Posting to the engine, and waiting for it.
 
 use std::time::{Duration, Instant};
 
-use tensorway::{Claim, Completion, Envelope, Error, Outgoing, Pattern, Request, RequestId};
+use tensorway::{Claim, Completion, Envelope, Error, Outgoing, Pattern, RequestId};
 
 use crate::abi::{self, Status};
-use crate::boundary::{Access, Data};
+use crate::boundary::{Access, Data, Dense};
 use crate::communicator::Communicator;
 use crate::failure::{Failure, Result};
 use crate::library::Library;
 
 /// How long a matched probe that may not block gives a sender to hand over a message that it holds.
 const HANDOVER: Duration = Duration::from_millis(10);
-
-pub type Posted = Request<Data>;
 
 /// Whether a request outlived the wait for it.
 pub enum Waited {
@@ -25,36 +22,28 @@ pub enum Waited {
 
 impl Library {
     /// Starts a send. A small one is usually over at once, and has no request.
-    #[inline(always)]
-    pub fn start_send(&mut self, to: &Outgoing<'_>, data: Data) -> Result<Option<Posted>> {
-        match data.as_slice() {
-            Some(bytes) if self.endpoint.try_send(*to, bytes) => Ok(None),
-            _ => self.post_send(to, data).map(Some),
+    #[inline(never)]
+    pub fn post_send(&mut self, to: &Outgoing<'_>, data: Data) -> Result<Option<RequestId>> {
+        if data
+            .as_slice()
+            .is_some_and(|bytes| self.endpoint.try_send_unless_gathered(*to, bytes))
+        {
+            return Ok(None);
         }
-    }
-
-    /// [`start_send`](Self::start_send) for callers that can afford a call.
-    #[inline(never)]
-    pub fn send_or_post(&mut self, to: &Outgoing<'_>, data: Data) -> Result<Option<Posted>> {
-        self.start_send(to, data)
-    }
-
-    #[inline(never)]
-    pub fn post_send(&mut self, to: &Outgoing<'_>, data: Data) -> Result<Posted> {
         let posted = self.endpoint.post_send(*to, data.for_send()?);
-        posted.map_err(|refused| refused.reason.into())
+        Ok(Some(posted.map_err(|refused| refused.reason)?.into_id()))
     }
 
     #[inline(always)]
-    pub fn start_receive(&mut self, from: Pattern, data: Data) -> Result<Posted> {
-        let posted = self.endpoint.post_receive(from, data.for_receive()?);
-        posted.map_err(|refused| refused.reason.into())
+    pub fn post_dense_receive(&mut self, from: Pattern, dense: Dense) -> Result<RequestId> {
+        let posted = self.endpoint.post_receive(from, dense);
+        Ok(posted.map_err(|refused| refused.reason)?.into_id())
     }
 
-    /// [`start_receive`](Self::start_receive) for callers that can afford a call.
     #[inline(never)]
-    pub fn post_receive(&mut self, from: Pattern, data: Data) -> Result<Posted> {
-        self.start_receive(from, data)
+    pub fn post_receive(&mut self, from: Pattern, data: Data) -> Result<RequestId> {
+        let posted = self.endpoint.post_receive(from, data.for_receive()?);
+        Ok(posted.map_err(|refused| refused.reason)?.into_id())
     }
 
     /// Takes the message that a receive would take out of matching, if one is known.
@@ -74,39 +63,62 @@ impl Library {
 #[inline(never)]
 pub fn collect(
     endpoint: &mut tensorway::Endpoint,
-    request: &mut Posted,
+    id: RequestId,
     communicator: &Communicator,
     status: Option<&Status>,
 ) -> Waited {
-    match &endpoint.wait(request) {
-        Ok(completion) => Waited::Collected(report(
-            completion,
-            completion.buffer.bytes(),
-            communicator,
-            status,
-        )),
-        Err(error) => Waited::Interrupted(Failure::from(*error).on(communicator)),
-    }
+    let interruption = loop {
+        match endpoint.by_id().take(id) {
+            Ok(Some(Completion {
+                status: Some(message),
+                error: None,
+                ..
+            })) => {
+                communicator.report(&message, status);
+                return Waited::Collected(Ok(()));
+            }
+            Ok(Some(Completion {
+                status: message,
+                error,
+                ..
+            })) => {
+                let outcome = Completion {
+                    buffer: (),
+                    status: message,
+                    error,
+                };
+                return Waited::Collected(report(&outcome, communicator, status));
+            }
+            Ok(None) => {}
+            Err(error) => break error,
+        }
+        if let Err(error) = endpoint.by_id().await_finish(id, None) {
+            break error;
+        }
+    };
+    Waited::Interrupted(Failure::from(interruption).on(communicator))
 }
 
-/// Says how a request has ended, whose buffer had room for `capacity` bytes.
-#[inline(always)]
-pub fn report<B>(
-    completion: &Completion<B>,
-    capacity: u64,
+/// Says how a request has ended.
+#[inline(never)]
+pub fn report(
+    outcome: &Completion<()>,
     communicator: &Communicator,
     status: Option<&Status>,
 ) -> Result {
-    match &completion.status {
-        Some(message) => communicator.report(message, capacity, status),
+    match &outcome.status {
+        Some(message) => communicator.report(message, status),
         None => Status::clear(status, abi::ANY_SOURCE),
     }
-    match (completion.error, status) {
-        (None, _) | (Some(Error::Cancelled), None) => {}
+    match (outcome.error, status) {
         (Some(Error::Cancelled), Some(status)) => status.cancelled.set(1),
-        (Some(error), _) => return Err(Failure::from(error).on(communicator)),
+        (Some(Error::Truncated { capacity, .. }), Some(status)) => status.set_bytes(capacity),
+        _ => {}
     }
-    Ok(())
+    match outcome.error {
+        None | Some(Error::Cancelled) => Ok(()),
+        Some(error) => Err(Failure::from(error).on(communicator)),
+    }
 }
 
 impl Access {
@@ -123,17 +135,17 @@ impl Access {
     #[inline(always)]
     pub fn conclude(
         &mut self,
-        mut request: Posted,
+        request: RequestId,
         communicator: &Communicator,
         status: Option<&Status>,
     ) -> Result {
         if self.is_shared()
-            && self.endpoint.is_finished(&request) == Ok(false)
-            && let Err(failure) = self.await_any(&[request.id()])
+            && self.endpoint.by_id().is_finished(request) == Ok(false)
+            && let Err(failure) = self.await_any(&[request])
         {
             return self.withdraw(request, communicator, status, failure);
         }
-        match collect(&mut self.endpoint, &mut request, communicator, status) {
+        match collect(&mut self.endpoint, request, communicator, status) {
             Waited::Collected(result) => result,
             Waited::Interrupted(failure) => self.withdraw(request, communicator, status, failure),
         }
@@ -143,12 +155,12 @@ impl Access {
     #[cold]
     fn withdraw(
         &mut self,
-        request: Posted,
+        request: RequestId,
         communicator: &Communicator,
         status: Option<&Status>,
         failure: Failure,
     ) -> Result {
-        self.endpoint.cancel(request.id())?;
+        self.endpoint.cancel(request)?;
         let unasked = Status::default();
         let status = status.unwrap_or(&unasked);
         self.conclude(request, communicator, Some(status))?;
@@ -167,10 +179,10 @@ impl Access {
         status: Option<&Status>,
     ) -> Result {
         let receiving = receive.map(|(from, data)| self.post_receive(from, data));
-        let sending = send.map_or(Ok(None), |(to, data)| self.send_or_post(&to, data));
+        let sending = send.map_or(Ok(None), |(to, data)| self.post_send(&to, data));
         // The other half goes on after a failure, because a live peer waits for it.
         Status::clear(status, abi::PROC_NULL);
-        let mut end = |posted: Result<Option<Posted>>, status| {
+        let mut end = |posted: Result<Option<RequestId>>, status| {
             posted?.map_or(Ok(()), |it| self.conclude(it, communicator, status))
         };
         let received = end(receiving.transpose(), status);

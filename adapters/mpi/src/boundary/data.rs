@@ -29,6 +29,45 @@ impl Address {
     }
 }
 
+/// [`Data`] in one run of the program's memory. It stays in registers, where `Data` is copied through
+/// the stack at a cost of several nanoseconds each time.
+#[derive(Clone, Copy)]
+pub struct Dense {
+    base: *mut u8,
+    bytes: u64,
+}
+
+// SAFETY: the program lends its buffer to the library, not to one thread.
+unsafe impl Send for Dense {}
+
+impl Dense {
+    /// The bytes that a call's count and datatype give, unless they have no buffer.
+    #[inline(always)]
+    pub fn new(start: Address, bytes: u64) -> Option<Self> {
+        let base = match start.value() {
+            ADDRESS_MIN.. => start.0,
+            _ if bytes == 0 => std::ptr::dangling_mut(),
+            _ => return None,
+        };
+        Some(Self { base, bytes })
+    }
+
+    #[inline(always)]
+    pub fn as_slice(&self) -> &[u8] {
+        // SAFETY: they are valid, and nothing writes bytes that are being sent.
+        unsafe { std::slice::from_raw_parts(self.base, self.bytes as usize) }
+    }
+}
+
+// SAFETY: the program keeps its buffer until the request ends.
+unsafe impl Memory for Dense {
+    #[inline(always)]
+    unsafe fn region(&mut self) -> Region {
+        // SAFETY: as above.
+        unsafe { Region::new(self.base, self.bytes as usize, true) }
+    }
+}
+
 enum Backing {
     Plan(Plan),
     Copy(#[expect(dead_code, reason = "it owns the bytes")] Vec<u8>),
@@ -81,15 +120,9 @@ impl Data {
     };
 
     /// The bytes that a call's count and datatype give, in one run from `start`.
-    #[inline]
     pub fn dense(start: Address, bytes: u64) -> Result<Self> {
-        let mut base = start.0;
-        if base.addr() < ADDRESS_MIN {
-            if bytes > 0 {
-                return Err(fail!(ERR_BUFFER, "{bytes} bytes have a null buffer"));
-            }
-            base = std::ptr::dangling_mut();
-        }
+        let Dense { base, bytes } = Dense::new(start, bytes)
+            .ok_or_else(|| fail!(ERR_BUFFER, "{bytes} bytes have a null buffer"))?;
         Ok(Self {
             base,
             bytes,

@@ -8,5 +8,5 @@ mod exports;
 mod pointers;
 
 pub use access::{Access, EndpointPointer, Phase, anytime, enter, finish, phase, start};
-pub use data::{Address, Data, Scatter};
+pub use data::{Address, Data, Dense, Scatter};
 pub use pointers::{Array, Callback, Out, required};

@@ -61,7 +61,7 @@ fn record(result: Result, first: &mut Option<Failure>, statuses: &[Status], inde
     }
 }
 
-fn is_any_pending(library: &Library, requests: &Requests) -> Result<bool> {
+fn is_any_pending(library: &mut Library, requests: &Requests) -> Result<bool> {
     for request in requests {
         if let Progress::Pending(_) = library.progress(request.get())? {
             return Ok(true);

@@ -3,15 +3,15 @@
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use tensorway::{Claim, Pattern};
+use tensorway::{Claim, Pattern, RequestId};
 
 use crate::abi::{self, Count, Handle, Status};
 use crate::boundary::{Access, Address, Data, Out, enter, required};
 use crate::communicator::Communicator;
+use crate::datatype::dense;
 use crate::failure::{Failure, Result, fail};
 use crate::library::Library;
 use crate::request::{FROM_NOBODY, Operation};
-use crate::transfer::Posted;
 
 /// A call's communicator and pattern. There is no pattern for `MPI_PROC_NULL`.
 #[inline(always)]
@@ -26,6 +26,23 @@ fn select(
     Ok((Rc::clone(communicator), from))
 }
 
+/// Posts a receive, unless it is from `MPI_PROC_NULL`.
+#[inline(always)]
+fn begin(
+    library: &mut Library,
+    buffer: Address,
+    count: impl Count,
+    datatype: Handle,
+    from: Option<Pattern>,
+) -> Result<Option<RequestId>> {
+    if let (Some(from), Some(dense)) = (from, dense(buffer, count, datatype)) {
+        return library.post_dense_receive(from, dense).map(Some);
+    }
+    let data = library.data(buffer, count, datatype)?;
+    from.map(|from| library.post_receive(from, data))
+        .transpose()
+}
+
 pub extern "C" fn receive<C: Count>(
     buffer: Address,
     count: C,
@@ -36,12 +53,11 @@ pub extern "C" fn receive<C: Count>(
     status: Option<&Status>,
 ) -> c_int {
     enter(communicator, move |library| {
-        let data = library.data(buffer, count, datatype)?;
-        let (communicator, Some(from)) = select(library, rank, tag, communicator)? else {
+        let (communicator, from) = select(library, rank, tag, communicator)?;
+        let Some(posted) = begin(library, buffer, count, datatype, from)? else {
             Status::clear(status, abi::PROC_NULL);
             return Ok(());
         };
-        let posted = library.start_receive(from, data)?;
         library.conclude(posted, &communicator, status)
     })
 }
@@ -56,12 +72,12 @@ pub extern "C" fn start_receive<C: Count>(
     request: Out<Handle>,
 ) -> c_int {
     enter(communicator, move |library| {
-        let (request, data) = (required(request)?, library.data(buffer, count, datatype)?);
-        let (communicator, Some(from)) = select(library, rank, tag, communicator)? else {
+        let request = required(request)?;
+        let (communicator, from) = select(library, rank, tag, communicator)?;
+        let Some(posted) = begin(library, buffer, count, datatype, from)? else {
             request.set(FROM_NOBODY);
             return Ok(());
         };
-        let posted = library.start_receive(from, data)?;
         request.set(library.add_request(posted, communicator));
         Ok(())
     })
@@ -112,9 +128,9 @@ impl Ending for Out<'_, Handle> {
         let (communicator, from) = select(library, into.1, into.2, within)?;
         // A copy is sent, so the request is that of the receive alone.
         if let Some(to) = communicator.outgoing(out.1, out.2)?
-            && let Some(posted) = library.send_or_post(&to, out.0.copy()?)?
+            && let Some(posted) = library.post_send(&to, out.0.copy()?)?
         {
-            library.endpoint.detach(posted)?;
+            library.endpoint.by_id().detach(posted)?;
         }
         let posted = from
             .map(|from| library.post_receive(from, into.0))
@@ -171,7 +187,7 @@ pub extern "C" fn probe(
 ) -> c_int {
     enter(communicator, |library| {
         match select(library, rank, tag, communicator)? {
-            (within, Some(from)) => within.report(&library.probe(from)?.status, u64::MAX, status),
+            (within, Some(from)) => within.report(&library.probe(from)?.status, status),
             (_, None) => Status::clear(status, abi::PROC_NULL),
         }
         Ok(())
@@ -194,7 +210,7 @@ pub extern "C" fn try_probe(
         };
         let found = library.endpoint.try_probe(from)?;
         flag.set(found.is_some().into());
-        found.inspect(|it| communicator.report(&it.status, u64::MAX, status));
+        found.inspect(|it| communicator.report(&it.status, status));
         Ok(())
     })
 }
@@ -211,7 +227,7 @@ fn matched(
         return Ok(Some(abi::MESSAGE_NO_PROC));
     };
     Ok(take(library, from)?.map(|claim| {
-        communicator.report(&claim.status, u64::MAX, status);
+        communicator.report(&claim.status, status);
         library.messages.insert((claim, communicator))
     }))
 }
@@ -257,14 +273,18 @@ fn post_claimed(
     library: &mut Library,
     data: Data,
     message: Out<Handle>,
-) -> Result<Option<(Posted, Rc<Communicator>)>> {
+) -> Result<Option<(RequestId, Rc<Communicator>)>> {
     let (message, handle) = required(message).map(|it| (it, it.get()))?;
     let posted = match library.messages.get_mut(handle) {
         Some((claim, communicator)) => {
             let posted = library
                 .endpoint
                 .post_receive_claimed(claim, data.for_receive()?);
-            Some(posted.map_err(|refused| Failure::from(refused.reason).on(communicator))?)
+            Some(
+                posted
+                    .map_err(|refused| Failure::from(refused.reason).on(communicator))?
+                    .into_id(),
+            )
         }
         None if handle == abi::MESSAGE_NO_PROC => None,
         None => return Err(fail!(ERR_REQUEST, "{handle:#x} is no message")),

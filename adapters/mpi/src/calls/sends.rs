@@ -3,15 +3,15 @@
 use std::ffi::c_int;
 use std::rc::Rc;
 
-use tensorway::Outgoing;
+use tensorway::{Outgoing, RequestId};
 
 use crate::abi::{self, Count, Handle};
 use crate::boundary::{Access, Address, Data, Out, enter, required};
 use crate::buffered::Attachment;
+use crate::datatype::dense;
 use crate::failure::{Result, fail};
 use crate::library::Library;
 use crate::request::{Operation, SENT};
-use crate::transfer::Posted;
 
 /// A ready send is a standard one.
 pub const STANDARD: u8 = 0;
@@ -38,19 +38,53 @@ fn address<const MODE: u8>(
     }))
 }
 
+/// Starts a send, and gives its request unless it is over.
 #[inline(always)]
-fn begin<const MODE: u8>(
+fn begin<const MODE: u8, const BLOCKS: bool>(
     library: &mut Access,
-    data: Data,
+    buffer: Address,
+    count: impl Count,
+    datatype: Handle,
     rank: c_int,
     tag: c_int,
     communicator: Handle,
-) -> Result<Option<Posted>> {
-    match (address::<MODE>(library, rank, tag, communicator)?, MODE) {
-        (None, _) => Ok(None),
-        (Some(to), STANDARD) => library.start_send(&to, data),
-        (Some(to), SYNCHRONOUS) => library.post_send(&to, data).map(Some),
-        (Some(to), _) => library.send_buffered(&to, &data).map(|()| None),
+) -> Result<Option<RequestId>> {
+    if MODE == STANDARD
+        && let Some(dense) = dense(buffer, count, datatype)
+        && let Some(to) = address::<MODE>(library, rank, tag, communicator)?
+        && match (BLOCKS, &mut library.endpoint) {
+            (true, endpoint) => endpoint.try_send(to, dense.as_slice()),
+            (false, endpoint) => endpoint.try_send_unless_gathered(to, dense.as_slice()),
+        }
+    {
+        return Ok(None);
+    }
+    begin_any::<MODE>(
+        library,
+        buffer,
+        count.into(),
+        datatype,
+        rank,
+        tag,
+        communicator,
+    )
+}
+
+#[inline(never)]
+fn begin_any<const MODE: u8>(
+    library: &mut Access,
+    buffer: Address,
+    count: i64,
+    datatype: Handle,
+    rank: c_int,
+    tag: c_int,
+    communicator: Handle,
+) -> Result<Option<RequestId>> {
+    let data = library.data(buffer, count, datatype)?;
+    match address::<MODE>(library, rank, tag, communicator)? {
+        None => Ok(None),
+        Some(to) if MODE == BUFFERED => library.send_buffered(&to, &data).map(|()| None),
+        Some(to) => library.post_send(&to, data),
     }
 }
 
@@ -63,8 +97,9 @@ pub extern "C" fn send<const MODE: u8, C: Count>(
     communicator: Handle,
 ) -> c_int {
     enter(communicator, move |library| {
-        let data = library.data(buffer, count, datatype)?;
-        let Some(posted) = begin::<MODE>(library, data, rank, tag, communicator)? else {
+        let Some(posted) =
+            begin::<MODE, true>(library, buffer, count, datatype, rank, tag, communicator)?
+        else {
             return Ok(());
         };
         let communicator = Rc::clone(library.communicators.get(communicator)?);
@@ -82,8 +117,10 @@ pub extern "C" fn start_send<const MODE: u8, C: Count>(
     request: Out<Handle>,
 ) -> c_int {
     enter(communicator, move |library| {
-        let (request, data) = (required(request)?, library.data(buffer, count, datatype)?);
-        let Some(posted) = begin::<MODE>(library, data, rank, tag, communicator)? else {
+        let request = required(request)?;
+        let Some(posted) =
+            begin::<MODE, false>(library, buffer, count, datatype, rank, tag, communicator)?
+        else {
             request.set(SENT);
             return Ok(());
         };

@@ -8,7 +8,7 @@ mod signature;
 pub use build::{Bounds, Datatype, List, too_large};
 
 use crate::abi::{Count, Handle};
-use crate::boundary::{Address, Data};
+use crate::boundary::{Address, Data, Dense};
 use crate::failure::{Failure, Result, fail};
 use crate::library::Library;
 use crate::table::Table;
@@ -71,19 +71,19 @@ impl Datatypes {
     }
 }
 
+/// The common case of [`Library::data`]: a basic datatype, and nothing wrong.
+#[inline(always)]
+pub fn dense(buffer: Address, count: impl Count, datatype: Handle) -> Option<Dense> {
+    // No basic datatype is large enough to overflow such a count.
+    let count = u64::try_from(count.into())
+        .ok()
+        .filter(|&it| it < 1 << 56)?;
+    Dense::new(buffer, count * predefined::basic_size(datatype)?)
+}
+
 impl Library {
-    #[inline(always)]
     pub fn data(&self, buffer: Address, count: impl Count, datatype: Handle) -> Result<Data> {
         let count: i64 = count.into();
-        match predefined::basic_size(datatype) {
-            // No basic datatype is large enough to overflow this.
-            Some(size) if (0..1 << 56).contains(&count) => Data::dense(buffer, count as u64 * size),
-            _ => self.derived_data(buffer, count, datatype),
-        }
-    }
-
-    #[inline(never)]
-    fn derived_data(&self, buffer: Address, count: i64, datatype: Handle) -> Result<Data> {
         let (count, datatype) = (count.checked()?, self.datatypes.get(datatype)?);
         if !datatype.is_committed {
             return Err(fail!(ERR_TYPE, "the datatype has not been committed"));
