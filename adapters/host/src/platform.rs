@@ -102,6 +102,11 @@ impl Link<Buffer> for AnyLink {
     }
 
     #[inline(always)]
+    fn gathers(&self) -> bool {
+        each!(self.gathers())
+    }
+
+    #[inline(always)]
     fn gathered(&self, slot: u32) -> Option<u64> {
         each!(self.gathered(slot))
     }

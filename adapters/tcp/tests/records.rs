@@ -118,7 +118,8 @@ fn the_pieces_of_an_unknown_move_are_discarded() {
 
 #[test]
 fn a_record_that_breaks_the_format_ends_the_connection() {
-    let streams: [fn(&[u8]) -> Vec<u8>; 6] = [
+    type Stream = fn(&[u8]) -> Vec<u8>;
+    let streams: [Stream; 6] = [
         |ticket| record(PIECE, ticket, &[0; LENGTH + 1]),
         |ticket| record(PIECE, ticket, &[]),
         |ticket| record(END, ticket, &[1]),

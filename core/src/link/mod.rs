@@ -269,6 +269,12 @@ pub trait Link<B> {
         self.write(slot, length, fill)
     }
 
+    /// Whether it lets committed frames wait, to write many at once.
+    #[inline(always)]
+    fn gathers(&self) -> bool {
+        false
+    }
+
     /// If committed frames wait in this process to be written together, the mark that
     /// [`flush`](Self::flush) gives once they have all left. Their sends finish only then.
     #[inline(always)]

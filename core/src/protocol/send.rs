@@ -59,8 +59,9 @@ fn write<P: Platform, const MAY_WAIT: bool>(
 
 impl<P: Platform> Express<'_, P> {
     /// Only the frame of a send with a request, which `IS_POSTED`, may wait in the link.
+    /// One that `MAY_POST` is refused where it could wait if it had a request.
     #[inline(always)]
-    fn send<const IS_POSTED: bool>(
+    fn send<const IS_POSTED: bool, const MAY_POST: bool>(
         self,
         to: Peer,
         plain: Plain,
@@ -82,6 +83,7 @@ impl<P: Platform> Express<'_, P> {
         let link = &mut self.links.items_mut()[peer.link.0 as usize];
         let is_sent = peer.credit.covers(cost)
             && !peer.owes_cut
+            && !(MAY_POST && link.gathers())
             && write::<P, IS_POSTED>(
                 link,
                 to.slot,
@@ -160,7 +162,7 @@ impl<P: Platform> Engine<P> {
         if buffer.is_on_device() {
             return false;
         }
-        let sent = express.send::<true>(
+        let sent = express.send::<true, false>(
             peer,
             plain,
             length,
@@ -177,11 +179,19 @@ impl<P: Platform> Engine<P> {
     #[inline(always)]
     pub fn try_send(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
         to.plain()
-            .is_some_and(|plain| self.send_bytes(to.peer, plain, bytes))
+            .is_some_and(|plain| self.send_bytes::<false>(to.peer, plain, bytes))
+    }
+
+    /// [`try_send`](Self::try_send) for a caller that would as soon post the send. It says `false`
+    /// on a link that gathers frames, where posting saves a write for each message.
+    #[inline(always)]
+    pub fn try_send_unless_gathered(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
+        to.plain()
+            .is_some_and(|plain| self.send_bytes::<true>(to.peer, plain, bytes))
     }
 
     #[inline]
-    fn send_bytes(&mut self, peer: Peer, plain: Plain, bytes: &[u8]) -> bool {
+    fn send_bytes<const MAY_POST: bool>(&mut self, peer: Peer, plain: Plain, bytes: &[u8]) -> bool {
         let State {
             peers, counters, ..
         } = &mut self.state;
@@ -190,7 +200,7 @@ impl<P: Platform> Engine<P> {
             peers,
             counters,
         };
-        let sent = express.send::<false>(
+        let sent = express.send::<false, MAY_POST>(
             peer,
             plain,
             bytes.len() as u64,

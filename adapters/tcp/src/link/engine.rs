@@ -121,6 +121,11 @@ impl<B: Vectored> Link<B> for TcpLink<B> {
         is_sent
     }
 
+    #[inline(always)]
+    fn gathers(&self) -> bool {
+        true
+    }
+
     #[inline]
     fn gathered(&self, slot: u32) -> Option<u64> {
         let outbox = &self.connection(slot)?.outgoing.outbox;

@@ -171,6 +171,10 @@ impl Link<Memory> for SimulatedLink {
         is_written
     }
 
+    fn gathers(&self) -> bool {
+        self.model.gathers
+    }
+
     fn gathered(&self, slot: u32) -> Option<u64> {
         let network = self.network.borrow();
         let far = &network.ends[network.far(self.end(slot))];

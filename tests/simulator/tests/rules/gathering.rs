@@ -53,3 +53,13 @@ fn a_gathered_send_fails_with_its_connection() {
     let (peer, cause) = (a.peer, Cause::Disconnected);
     assert_eq!(scene.finish(send), Err(Error::PeerLost { peer, cause }));
 }
+
+#[test]
+fn a_caller_that_would_as_soon_post_is_refused_only_where_frames_are_gathered() {
+    for model in [Model::FRAMES, GATHERS] {
+        let (mut scene, a, _) = Scene::pair(LIMITS, model);
+        let to = Outgoing::new(a.peer, 0);
+        let is_sent = scene.engine(a).try_send_unless_gathered(&to, &bytes(8));
+        assert_eq!(is_sent, !model.gathers);
+    }
+}
