@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tensorway_shm::{Reach, SMALL_BYTES_MAX, ShmLink};
+use tensorway_shm::{MAPPABLE_SMALL_BYTES_MAX, Reach, SMALL_BYTES_MAX, ShmLink};
 use tensorway_tcp::TcpLink;
 
 use crate::link::ForeignLink;
@@ -64,6 +64,8 @@ pub struct Path {
     pub from: MemoryKind,
     /// The receiver's memory.
     pub to: MemoryKind,
+    /// Messages longer than this take the path.
+    pub above_bytes: u32,
     /// The method that is taken.
     pub method: Method,
     /// Why a faster one is not, unless this is the fastest.
@@ -79,7 +81,7 @@ pub struct Paths {
     pub peer: Peer,
     /// The link that reaches it.
     pub link: &'static str,
-    /// Messages up to this length travel with their envelopes.
+    /// Messages up to this length travel with their envelopes, unless a path starts sooner.
     pub small_bytes_max: u32,
     /// The paths of longer ones.
     pub large: Vec<Path>,
@@ -116,12 +118,18 @@ impl Paths {
             Some(_) => Path {
                 from,
                 to,
+                above_bytes: if from == Mappable {
+                    MAPPABLE_SMALL_BYTES_MAX
+                } else {
+                    SMALL_BYTES_MAX
+                },
                 method,
                 why_not_faster,
             },
             None => Path {
                 from,
                 to,
+                above_bytes: SMALL_BYTES_MAX,
                 method: Method::Chunks,
                 why_not_faster: Some("the peer is this process"),
             },
@@ -150,6 +158,7 @@ impl Paths {
         let mut paths = Self::new(peer, None);
         (paths.link, paths.small_bytes_max) = ("tcp", tensorway_tcp::SMALL_BYTES_MAX);
         for path in &mut paths.large {
+            path.above_bytes = paths.small_bytes_max;
             path.method = Method::Pipelined;
             path.why_not_faster = Some("TCP passes through the kernel's buffers");
         }
@@ -160,6 +169,7 @@ impl Paths {
         let mut paths = Self::new(peer, None);
         (paths.link, paths.small_bytes_max) = (link.name(), link.terms().small_bytes_max);
         for path in &mut paths.large {
+            path.above_bytes = paths.small_bytes_max;
             path.method = link.method(peer.slot(), path.from, path.to);
             path.why_not_faster =
                 (path.method != Method::Shared).then_some("the link offers nothing faster");
@@ -187,11 +197,15 @@ impl fmt::Display for Paths {
         for Path {
             from,
             to,
+            above_bytes,
             method,
             why_not_faster,
         } in &self.large
         {
             write!(f, "\n  {from} to {to}: {method}")?;
+            if *above_bytes != self.small_bytes_max {
+                write!(f, " above {above_bytes} bytes")?;
+            }
             if let Some(reason) = why_not_faster {
                 write!(f, " ({reason})")?;
             }

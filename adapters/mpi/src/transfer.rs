@@ -68,15 +68,11 @@ pub fn collect(
     status: Option<&Status>,
 ) -> Waited {
     let interruption = loop {
+        if let Some((_, message)) = endpoint.by_id().take_plain(id) {
+            communicator.report(&message, status);
+            return Waited::Collected(Ok(()));
+        }
         match endpoint.by_id().take(id) {
-            Ok(Some(Completion {
-                status: Some(message),
-                error: None,
-                ..
-            })) => {
-                communicator.report(&message, status);
-                return Waited::Collected(Ok(()));
-            }
             Ok(Some(Completion {
                 status: message,
                 error,

@@ -14,7 +14,7 @@ mod setup;
 mod sync;
 
 pub use connection::Reach;
-pub use link::{SMALL_BYTES_MAX, ShmLink};
+pub use link::{MAPPABLE_SMALL_BYTES_MAX, SMALL_BYTES_MAX, ShmLink};
 pub use memory::{
     Addressable, Mappable, Plan, Target, View, copy_bytes, copy_kernel, prefer_huge_pages, prefetch,
 };

@@ -23,6 +23,9 @@ use crate::sync::ring::Shape;
 /// The largest message that travels with its envelope.
 pub const SMALL_BYTES_MAX: u32 = 256 << 10;
 
+/// The same for a posted buffer in mappable memory: what fits one frame.
+pub const MAPPABLE_SMALL_BYTES_MAX: u32 = Frames::FRAME_BYTES_MAX as u32;
+
 /// How often a process that never sleeps asks the kernel about its peers, and drops the idle ones
 /// from those that it polls.
 const TICK_NS: u64 = 2_000_000;

@@ -46,6 +46,13 @@ impl ById<'_> {
         taken
     }
 
+    /// The fast half of [`take`](Self::take): collects a plain small message that has succeeded,
+    /// and leaves any other request alone.
+    #[inline(always)]
+    pub fn take_plain(self, id: RequestId) -> Option<(Buffer, Status)> {
+        self.0.engine.take_plain(id)
+    }
+
     /// [`Endpoint::is_finished`].
     #[inline(always)]
     pub fn is_finished(self, id: RequestId) -> Result<bool, Error> {

@@ -147,10 +147,11 @@ fn the_footprint_bounds_what_an_endpoint_allocates() -> Outcome {
     // What a process sets up once is no endpoint's.
     drop(Endpoint::new(config())?);
     for config in [smallest, config(), Config::with_key(Key::random())] {
-        let (bound, before) = (config.footprint().private_bytes, counting::bytes());
+        let (footprint, before) = (config.footprint(), counting::bytes());
         let _pair = Pair::new(config)?;
         let each = (counting::bytes() - before) as u64 / 2;
-        assert!((bound / 2..=bound).contains(&each), "{each} of {bound}");
+        let bounds = footprint.table_bytes..=footprint.private_bytes;
+        assert!(bounds.contains(&each), "{each} is not in {bounds:?}");
     }
     Ok(())
 }

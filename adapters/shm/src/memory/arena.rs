@@ -191,6 +191,35 @@ impl Arenas {
     }
 }
 
+/// Backs a block, with huge pages where the kernel has them: scattered pages would otherwise miss
+/// the TLB in both processes.
+///
+/// # Safety
+///
+/// The block is whole pages of an arena, and starts at a huge page if it is as long as one.
+unsafe fn back(start: *mut u8, bytes: usize) -> io::Result<()> {
+    const MADV_COLLAPSE: libc::c_int = 25;
+    // SAFETY: the caller's; neither advice changes any contents.
+    let populate = |start: *mut u8, bytes| match unsafe {
+        rustix::mm::madvise(start.cast(), bytes, Advice::LinuxPopulateWrite)
+    } {
+        // An old kernel backs pages as they are used.
+        Err(rustix::io::Errno::INVAL) => Ok(()),
+        populated => populated,
+    };
+    for huge in
+        (0..bytes / HUGE_PAGE_BYTES).map(|index| start.wrapping_add(index * HUGE_PAGE_BYTES))
+    {
+        // A collapse needs one page to start from, and fills in the rest.
+        populate(huge, 1)?;
+        // SAFETY: as above.
+        if unsafe { libc::madvise(huge.cast(), HUGE_PAGE_BYTES, MADV_COLLAPSE) } != 0 {
+            break;
+        }
+    }
+    Ok(populate(start, bytes)?)
+}
+
 /// A slice in memory that peers on this host can map.
 ///
 /// Between two such buffers a large message is copied once, by both processes together. Any
@@ -219,16 +248,8 @@ impl<T: Pod> Mappable<T> {
             arenas,
         };
         if bytes >= LARGE_BYTES {
-            for advice in [Advice::LinuxHugepage, Advice::LinuxPopulateWrite] {
-                // SAFETY: the block is whole pages of ours, and the advice changes no contents.
-                let advised = unsafe { rustix::mm::madvise(start.as_ptr().cast(), bytes, advice) };
-                // An old or plain kernel does not know the advice, and backs pages as they are used.
-                advised.or_else(|error| {
-                    (error == rustix::io::Errno::INVAL)
-                        .then_some(())
-                        .ok_or(error)
-                })?;
-            }
+            // SAFETY: the block is whole pages of ours, and nothing uses it yet.
+            unsafe { back(start.as_ptr(), bytes) }?;
         }
         if !is_zero {
             // SAFETY: the block is ours, and `bytes` long.

@@ -58,27 +58,50 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
-    pub fn shared(file: impl AsFd, bytes: usize, access: ProtFlags) -> io::Result<Self> {
+    /// Addresses with no memory behind them. They start at a huge page, as a file's offsets do, or
+    /// the file's huge pages could not be mapped as such.
+    fn reserve(bytes: usize) -> io::Result<Self> {
+        let bytes = bytes.next_multiple_of(rustix::param::page_size());
+        let (access, flags) = (ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE);
         // SAFETY: the kernel chooses the address, so nothing is replaced.
-        let start =
-            unsafe { rustix::mm::mmap(null_mut(), bytes, access, MapFlags::SHARED, file, 0) }?;
-        let mapping = Self {
-            start: start.cast(),
-            bytes,
-        };
+        let wide: *mut u8 = unsafe {
+            rustix::mm::mmap_anonymous(null_mut(), bytes + HUGE_PAGE_BYTES, access, flags)
+        }?
+        .cast();
+        let before = wide.align_offset(HUGE_PAGE_BYTES);
+        let start = wide.wrapping_add(before);
+        drop(Self {
+            start: wide,
+            bytes: before,
+        });
+        drop(Self {
+            start: start.wrapping_add(bytes),
+            bytes: HUGE_PAGE_BYTES - before,
+        });
+        Ok(Self { start, bytes })
+    }
+
+    pub fn shared(file: impl AsFd, bytes: usize, access: ProtFlags) -> io::Result<Self> {
+        let mut mapping = Self::reserve(bytes)?;
+        let (start, flags) = (mapping.start.cast(), MapFlags::SHARED | MapFlags::FIXED);
+        // SAFETY: it replaces only the addresses just reserved.
+        unsafe { rustix::mm::mmap(start, bytes, access, flags, file, 0) }?;
         // A core dump would make the kernel back every page of a sparse file.
         // SAFETY: the advice changes no contents.
         unsafe { rustix::mm::madvise(start, bytes, Advice::LinuxDontDump) }?;
+        mapping.bytes = bytes;
         Ok(mapping)
     }
 
-    /// Maps more of the file, perhaps elsewhere.
+    /// Maps more of the file, elsewhere.
     pub fn grow(&mut self, bytes: usize) -> io::Result<()> {
-        // SAFETY: the range is this mapping, and `&mut self` means that nothing borrows from it.
-        let start = unsafe {
-            rustix::mm::mremap(self.start.cast(), self.bytes, bytes, MremapFlags::MAYMOVE)
-        }?;
-        (self.start, self.bytes) = (start.cast(), bytes);
+        let larger = Self::reserve(bytes)?;
+        let (from, to) = (self.start.cast(), larger.start.cast());
+        // SAFETY: it replaces only the addresses just reserved, and `&mut self` means that nothing
+        // borrows from the old ones.
+        unsafe { rustix::mm::mremap_fixed(from, self.bytes, bytes, MremapFlags::MAYMOVE, to) }?;
+        // The old addresses are free already, and may be somebody else's by now.
+        std::mem::forget(std::mem::replace(self, larger));
         Ok(())
     }
 }

@@ -34,7 +34,16 @@ const LINKS: &[Link] = &[
         reported: "self",
         hosts: None,
         configure: |_| {},
-        boundaries: &[768, 4 << 10, 8 << 10, 16 << 10, 32 << 10, 64 << 10, 1 << 20],
+        boundaries: &[
+            768,
+            4 << 10,
+            8 << 10,
+            16 << 10,
+            32 << 10,
+            64 << 10,
+            256 << 10,
+            1 << 20,
+        ],
         suites: &[
             scenarios::transfers::SCENARIOS,
             scenarios::layouts::SCENARIOS,

@@ -143,11 +143,10 @@ impl Rank {
     /// The method that the path report gives for a message between this rank and the other.
     pub fn promised(&self, (from, to): (MemoryKind, MemoryKind), length: usize) -> Result<Method> {
         let paths = &self.report;
-        if length <= paths.small_bytes_max as usize {
-            return Ok(Method::Eager);
-        }
         let path = paths.large.iter().find(|it| (it.from, it.to) == (from, to));
-        Ok(path.context("the report lacks a path")?.method)
+        let path = path.context("the report lacks a path")?;
+        let is_large = length > path.above_bytes as usize;
+        Ok(if is_large { path.method } else { Method::Eager })
     }
 
     /// Stops this process, which then cannot poll, until rank 0 thaws it.
