@@ -219,6 +219,7 @@ impl<B> Connection<B> {
                 break false;
             }
             count += 1;
+            Pacer::read_ahead(&shared.pair, &channel.reader, count);
             if channel.consume(words) {
                 shared.notify();
             }

@@ -7,7 +7,7 @@
 use crate::memory::Segment;
 use crate::pair::Frames;
 use crate::sync::Span;
-use crate::sync::ring::Writer;
+use crate::sync::ring::{Reader, Writer};
 
 const LINE_BYTES: u64 = 64;
 /// Longer frames are copied in whole lines, which the processor writes without owning them first.
@@ -19,6 +19,8 @@ const OWNED_LINES: u64 = 24;
 const RETAKEN_LINES: u64 = 4;
 /// The most that one idle poll warms.
 const WARM_STEP_BYTES: u64 = 16 << 10;
+const BACKLOG_FRAMES: u32 = 64;
+const READ_AHEAD_BYTES: u64 = 1024;
 /// About one line transfer.
 const CAUGHT_UP_PAUSES: u32 = 20;
 
@@ -39,6 +41,14 @@ impl Pacer {
     pub fn note_read(&mut self, frames: u32, bytes: u64) {
         self.burst_start = None;
         self.has_caught_up = bytes > 0 && bytes < u64::from(frames) * SMALL_FRAME_BYTES;
+    }
+
+    /// Fetches ahead once this many `frames` in a row show that the writer is far in front.
+    #[inline(always)]
+    pub fn read_ahead(pair: &Segment, reader: &Reader<Frames>, frames: u32) {
+        if frames > BACKLOG_FRAMES {
+            pair.prefetch_to_read(reader.offset(reader.position + READ_AHEAD_BYTES));
+        }
     }
 
     /// Lets a writer that this side has caught up with get ahead again.

@@ -50,7 +50,10 @@ impl<P: Platform> State<P> {
         loop {
             let was_awaited = self.is_awaited(slot);
             let peer = &self.peers[slot];
-            let handled = if peer.life == Life::Open && peer.inflow.is_none() {
+            let handled = if peer.life == Life::Open
+                && peer.has(Courtesies::GOT_HELLO)
+                && peer.inflow.is_none()
+            {
                 self.read_plain(link, slot, &mut budget)
             } else {
                 Ok(Some(Step::Leave))
@@ -190,8 +193,19 @@ impl<P: Platform> State<P> {
             method,
         };
         let message = Message::new(status, Credit::small_cost(payload.len() as u32).blocks);
-        self.keep(message, &[], payload)
-            .map(|stored| self.leave_unexpected(stored))
+        let stored = self.store(message)?;
+        let message = &mut self.messages[stored];
+        match message.tiny.get_mut(..payload.len()) {
+            Some(room) => {
+                P::Buffer::copy(room, payload);
+                message.is_tiny = true;
+            }
+            None => self.blocks.append(&mut message.chain, payload),
+        }
+        self.counters.unexpected += 1;
+        self.arrived
+            .push(stored, Key::message(context, peer.slot, tag), u64::MAX);
+        Ok(())
     }
 
     /// Handles and consumes a frame that is off the fast path, and says whether there was one.
@@ -357,7 +371,10 @@ impl<P: Platform> State<P> {
             );
             return self.handle_more(slot, body);
         }
-        let stored = self.keep(message, description, body)?;
+        let (ticket, stored) = (message.send.to_bits(), self.store(message)?);
+        let chain = &mut self.messages[stored].chain;
+        self.blocks.append(chain, description);
+        self.blocks.append(chain, body);
         if remaining > 0 {
             self.peers[slot].inflow = Some(Inflow {
                 remaining,
@@ -368,30 +385,10 @@ impl<P: Platform> State<P> {
             self.unpost(index);
             self.bind(index, stored);
         } else {
-            self.leave_unexpected(stored);
+            self.counters.unexpected += 1;
+            self.arrived.push(stored, status.key(), ticket);
         }
         Ok(())
-    }
-
-    #[inline(always)]
-    fn keep(
-        &mut self,
-        message: Message,
-        description: &[u8],
-        body: &[u8],
-    ) -> Result<u32, Violation> {
-        let stored = self.store(message)?;
-        let chain = &mut self.messages[stored].chain;
-        self.blocks.append(chain, description);
-        self.blocks.append(chain, body);
-        Ok(stored)
-    }
-
-    #[inline(always)]
-    fn leave_unexpected(&mut self, stored: u32) {
-        let Message { status, send, .. } = &self.messages[stored];
-        self.counters.unexpected += 1;
-        self.arrived.push(stored, status.key(), send.to_bits());
     }
 
     fn handle_more(&mut self, slot: u32, bytes: &[u8]) -> Result<(), Violation> {

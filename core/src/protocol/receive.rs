@@ -158,6 +158,9 @@ impl<P: Platform> State<P> {
             && self.peers[message.status.peer.slot].order[0].is_empty()
             && takes_plainly(buffer, message.status.length);
         if is_simple {
+            if message.is_tiny {
+                buffer.write(0, &message.tiny[..message.status.length as usize]);
+            }
             let write = |offset: usize, piece: &[u8]| buffer.write(offset as u64, piece);
             self.blocks
                 .read(&message.chain, message.chain.bytes(), write);
@@ -193,6 +196,12 @@ impl<P: Platform> State<P> {
             let description_bytes = core::mem::take(&mut message.description_bytes);
             self.blocks
                 .skip(&mut message.chain, description_bytes.into());
+            if core::mem::take(&mut message.is_tiny) {
+                self.blocks.append(
+                    &mut message.chain,
+                    &message.tiny[..message.status.length as usize],
+                );
+            }
         }
         let request = &self.requests[index];
         let peer = request.status.peer;

@@ -7,6 +7,9 @@ use crate::tensor::ENCODED_BYTES_MAX;
 use crate::wire::Credit;
 use crate::{Description, Peer, Platform, RequestId, Status, Violation};
 
+/// A plain payload of up to this length is kept in its record, which saves two cache lines.
+pub(super) const TINY_BYTES_MAX: usize = 16;
+
 pub(crate) struct Message {
     links: Links,
     /// Its method is `Eager` if its payload is stored, and `Chunks` if it is only announced.
@@ -15,6 +18,9 @@ pub(crate) struct Message {
     pub(super) offered: Methods,
     /// The sender will never finish its payload.
     pub(super) is_cut: bool,
+    /// Its whole payload is in `tiny`, and its chain is empty.
+    pub(super) is_tiny: bool,
+    pub(super) tiny: [u8; TINY_BYTES_MAX],
     pub(super) description_bytes: u16,
     /// The description, and then the payload so far or the offer's token.
     pub(super) chain: Chain,
@@ -33,6 +39,8 @@ impl Message {
             send: RequestId::from_bits(u64::MAX),
             offered: Methods::empty(),
             is_cut: false,
+            is_tiny: false,
+            tiny: [0; _],
             description_bytes: 0,
             chain: Chain::default(),
             blocks,
@@ -53,7 +61,7 @@ impl Message {
     /// Whether it can be received with no more help from its sender.
     #[inline]
     pub(super) fn is_whole(&self) -> bool {
-        self.is_eager() && self.body_bytes() as u64 == self.status.length
+        self.is_tiny || self.is_eager() && self.body_bytes() as u64 == self.status.length
     }
 
     /// Not inlined, so that only probes and claims pay for its room on the stack.

@@ -88,6 +88,11 @@ impl Arenas {
 impl Arena {
     fn new(name: &str, bytes: usize, seals: SealFlags) -> io::Result<Self> {
         let bytes = bytes - bytes % HUGE_PAGE_BYTES;
+        if bytes == 0 {
+            return Err(io::Error::other(
+                "the limit on file size or on addresses (ulimit -f, -v) is too low",
+            ));
+        }
         let file = create_file(name, bytes)?;
         let mapping = Mapping::shared(&file, bytes, ProtFlags::empty())?;
         rustix::fs::fcntl_add_seals(&file, seals | SealFlags::SEAL)?;
@@ -207,6 +212,8 @@ unsafe fn back(start: *mut u8, bytes: usize) -> io::Result<()> {
         Err(rustix::io::Errno::INVAL) => Ok(()),
         populated => populated,
     };
+    // SAFETY: as above.
+    let _ = unsafe { rustix::mm::madvise(start.cast(), bytes, Advice::LinuxHugepage) };
     for huge in
         (0..bytes / HUGE_PAGE_BYTES).map(|index| start.wrapping_add(index * HUGE_PAGE_BYTES))
     {

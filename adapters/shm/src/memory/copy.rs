@@ -10,7 +10,7 @@ pub(crate) enum Stores {
     Streaming,
 }
 
-pub(super) use vector::prefetch_to_write;
+pub(super) use vector::{prefetch_to_read, prefetch_to_write};
 
 /// From this length a string move beats vector stores into lines that another core has read.
 const STRING_BYTES_MIN: usize = 2048;
@@ -20,7 +20,8 @@ pub(super) const STREAM_BYTES_MIN: usize = 512;
 /// Starts to bring `bytes` from `start` into the cache. Any address is harmless.
 #[inline(always)]
 pub fn prefetch(start: *const u8, bytes: usize) {
-    for offset in (0..bytes - 1).step_by(64).chain([bytes - 1]) {
+    let last = bytes.saturating_sub(1);
+    for offset in (0..last).step_by(64).chain([last]) {
         prefetch_to_write(start.wrapping_add(offset));
     }
 }
@@ -242,6 +243,12 @@ mod vector {
     }
 
     #[inline]
+    pub fn prefetch_to_read(address: *const u8) {
+        // SAFETY: a prefetch of any address is harmless.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+    }
+
+    #[inline]
     pub fn prefetch_to_write(address: *const u8) {
         // SAFETY: a prefetch of any address is harmless, and a processor without this one skips it.
         unsafe {
@@ -279,6 +286,8 @@ mod vector {
         // SAFETY: the caller's.
         unsafe { super::copy(to, from, bytes) }
     }
+
+    pub fn prefetch_to_read(_: *const u8) {}
 
     pub fn prefetch_to_write(_: *const u8) {}
 

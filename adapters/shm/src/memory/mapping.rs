@@ -1,7 +1,7 @@
 //! Sealed memfds and their mappings.
 
 use std::io;
-use std::mem::MaybeUninit;
+use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::null_mut;
@@ -82,26 +82,30 @@ impl Mapping {
     }
 
     pub fn shared(file: impl AsFd, bytes: usize, access: ProtFlags) -> io::Result<Self> {
-        let mut mapping = Self::reserve(bytes)?;
-        let (start, flags) = (mapping.start.cast(), MapFlags::SHARED | MapFlags::FIXED);
+        // A failure may already have freed the reserved addresses, so they are not unmapped then.
+        let reserved = ManuallyDrop::new(Self::reserve(bytes)?);
+        let (start, flags) = (reserved.start.cast(), MapFlags::SHARED | MapFlags::FIXED);
         // SAFETY: it replaces only the addresses just reserved.
         unsafe { rustix::mm::mmap(start, bytes, access, flags, file, 0) }?;
+        let mapping = Self {
+            start: start.cast(),
+            bytes,
+        };
         // A core dump would make the kernel back every page of a sparse file.
         // SAFETY: the advice changes no contents.
         unsafe { rustix::mm::madvise(start, bytes, Advice::LinuxDontDump) }?;
-        mapping.bytes = bytes;
+
         Ok(mapping)
     }
 
     /// Maps more of the file, elsewhere.
     pub fn grow(&mut self, bytes: usize) -> io::Result<()> {
-        let larger = Self::reserve(bytes)?;
+        let larger = ManuallyDrop::new(Self::reserve(bytes)?);
         let (from, to) = (self.start.cast(), larger.start.cast());
         // SAFETY: it replaces only the addresses just reserved, and `&mut self` means that nothing
         // borrows from the old ones.
         unsafe { rustix::mm::mremap_fixed(from, self.bytes, bytes, MremapFlags::MAYMOVE, to) }?;
-        // The old addresses are free already, and may be somebody else's by now.
-        std::mem::forget(std::mem::replace(self, larger));
+        (self.start, self.bytes) = (larger.start, bytes);
         Ok(())
     }
 }
@@ -147,6 +151,12 @@ impl Segment {
     #[inline(always)]
     pub fn prefetch_to_write(&self, offset: usize) {
         super::copy::prefetch_to_write(self.0.start.wrapping_add(offset));
+    }
+
+    /// Starts to fetch a cache line, and leaves the peer its copy.
+    #[inline(always)]
+    pub fn prefetch_to_read(&self, offset: usize) {
+        super::copy::prefetch_to_read(self.0.start.wrapping_add(offset));
     }
 
     /// A frame that the peer has published.

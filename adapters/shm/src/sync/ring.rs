@@ -135,6 +135,12 @@ impl<S: Shape> Reader<S> {
         }
     }
 
+    /// Where a position is.
+    #[inline(always)]
+    pub fn offset(&self, position: u64) -> usize {
+        self.site.offset::<S>(position)
+    }
+
     /// The next frame.
     #[inline(always)]
     pub fn peek(&self, words: &[impl Word]) -> Result<Option<Span>, Garbled> {

@@ -73,11 +73,17 @@ const PATTERNS: &[Pattern] = &[
     ("posted_any_65536", "ns", || {
         matching::posted(65_536, Wildcard::Source)
     }),
+    ("posted_anytag_65536", "ns", || {
+        matching::posted(65_536, Wildcard::Tag)
+    }),
     ("unexpected_65536", "ns", || {
         matching::unexpected(65_536, Wildcard::None)
     }),
     ("unexpected_any_65536", "ns", || {
         matching::unexpected(65_536, Wildcard::Source)
+    }),
+    ("unexpected_anytag_65536", "ns", || {
+        matching::unexpected(65_536, Wildcard::Tag)
     }),
     ("paged_2048x4KiB", "GB/s", || {
         scattered::paged(heap, 4 * KIB, 2048)
