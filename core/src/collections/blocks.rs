@@ -6,7 +6,7 @@ use crate::{Buffer, Platform};
 /// Unexpected messages are stored in whole blocks of this many bytes.
 pub const BLOCK_BYTES: usize = 256;
 
-#[inline(always)]
+#[cfg_attr(not(target_os = "none"), inline(always))]
 pub(crate) fn blocks_for(bytes: u64) -> u64 {
     bytes.div_ceil(BLOCK_BYTES as u64)
 }
@@ -61,7 +61,7 @@ impl Chain {
 pub(crate) struct Blocks<P: Platform>(pub Slab<P, Block>);
 
 impl<P: Platform> Blocks<P> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn append(&mut self, chain: &mut Chain, mut bytes: &[u8]) {
         while !bytes.is_empty() {
             let used = chain.back as usize % BLOCK_BYTES;
@@ -82,7 +82,7 @@ impl<P: Platform> Blocks<P> {
     }
 
     /// Shows the first `length` bytes piece by piece, each with its offset.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn read(&self, chain: &Chain, length: usize, mut visit: impl FnMut(usize, &[u8])) {
         let (mut block, mut offset) = (chain.head, 0);
         while offset < length {
@@ -100,7 +100,7 @@ impl<P: Platform> Blocks<P> {
         });
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn skip(&mut self, chain: &mut Chain, length: usize) {
         let front = chain.front as usize;
         for _ in front / BLOCK_BYTES..(front + length) / BLOCK_BYTES {
@@ -109,14 +109,14 @@ impl<P: Platform> Blocks<P> {
         chain.front += length as u32;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn clear(&mut self, chain: &mut Chain) {
         while chain.head != NONE {
             self.pop(chain);
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn pop(&mut self, chain: &mut Chain) {
         let block = chain.head;
         chain.head = self.0[block].links.next;

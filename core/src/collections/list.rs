@@ -29,22 +29,22 @@ impl<const THREAD: usize> Default for List<THREAD> {
 }
 
 impl<const THREAD: usize> List<THREAD> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn first(&self) -> Option<u32> {
         some(self.head)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn last(&self) -> Option<u32> {
         some(self.tail)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn is_empty(&self) -> bool {
         self.head == NONE
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push<T: Linked<THREAD>>(&mut self, records: &mut [T], index: u32) {
         *records[index as usize].links() = Links {
             previous: self.tail,
@@ -57,7 +57,7 @@ impl<const THREAD: usize> List<THREAD> {
         self.tail = index;
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn remove<T: Linked<THREAD>>(&mut self, records: &mut [T], index: u32) {
         let Links { previous, next } = *records[index as usize].links();
         match some(previous) {

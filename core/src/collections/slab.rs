@@ -22,13 +22,13 @@ impl<P: Platform, T: Linked<0> + Default> Slab<P, T> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn is_full(&self) -> bool {
         self.spare == 0
     }
 
     /// Takes a record, which holds whatever its last user left. Callers reserve room first.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn take(&mut self) -> u32 {
         self.spare -= 1;
         match some(self.free) {
@@ -49,7 +49,7 @@ impl<P: Platform, T: Linked<0> + Default> Slab<P, T> {
         self.records().len() as u32 - 1
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn release(&mut self, index: u32) -> &mut T {
         let record = &mut self.table.items_mut()[index as usize];
         record.links().next = self.free;
@@ -60,18 +60,18 @@ impl<P: Platform, T: Linked<0> + Default> Slab<P, T> {
 }
 
 impl<P: Platform, T> Slab<P, T> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn prefetch(&self, index: u32, bytes: usize) {
         self.table.prefetch(index as usize, bytes);
     }
 
     /// Every record ever used, free ones too.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn records(&self) -> &[T] {
         self.table.items()
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn records_mut(&mut self) -> &mut [T] {
         self.table.items_mut()
     }
@@ -80,14 +80,14 @@ impl<P: Platform, T> Slab<P, T> {
 impl<P: Platform, T> Index<u32> for Slab<P, T> {
     type Output = T;
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index(&self, index: u32) -> &T {
         &self.records()[index as usize]
     }
 }
 
 impl<P: Platform, T> IndexMut<u32> for Slab<P, T> {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     fn index_mut(&mut self, index: u32) -> &mut T {
         &mut self.records_mut()[index as usize]
     }

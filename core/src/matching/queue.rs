@@ -58,7 +58,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn node(&self, id: u32) -> &Node<CLASSES> {
         &self.nodes.items()[id as usize]
     }
@@ -68,7 +68,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         self.len
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn key(&self, id: u32) -> Key {
         self.node(id).key
     }
@@ -83,7 +83,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// The entry after `id`, or the first one.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn after(&self, id: Option<u32>) -> Option<u32> {
         id.map_or(self.order.first(), |id| some(self.node(id).order.next))
     }
@@ -92,7 +92,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         some(self.node(id).order.previous)
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn push(&mut self, id: u32, key: Key, stamp: u64) {
         if self.nodes.items().len() <= id as usize {
             self.grow(id);
@@ -122,7 +122,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub fn remove(&mut self, id: u32) {
         if self.node(id).filed != 0 {
             self.unindex(id);
@@ -147,7 +147,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// Files in `class` whatever has been entered since the last call.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn index(&mut self, class: usize) {
         if self.newest_filed[class] != self.order.last().unwrap_or(NONE) {
             self.index_backlog(class);
@@ -176,7 +176,7 @@ impl<P: Platform, const CLASSES: usize> Queue<P, CLASSES> {
     }
 
     /// The first entry whose key is `wanted`, if the first few entries settle it.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn scan(&self, wanted: impl Fn(Key) -> bool) -> Result<Option<u32>, TooLong> {
         let mut next = self.order.first();
         for _ in 0..SCAN_MAX {

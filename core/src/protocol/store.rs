@@ -31,7 +31,7 @@ pub(crate) struct Message {
 }
 
 impl Message {
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn new(status: Status, blocks: u32) -> Self {
         Self {
             links: Links::default(),
@@ -108,7 +108,7 @@ impl Credit {
     }
 
     /// [`cost`](Self::cost), for the fast paths.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn small_cost(bytes: u32) -> Self {
         Self {
             messages: 1,
@@ -145,13 +145,13 @@ impl<P: Platform> State<P> {
     }
 
     /// Whether enough room has come free to be worth a frame to a sender that is not waiting.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn is_credit_due(&self, slot: u32) -> bool {
         let (freed, allowance) = (self.peers[slot].freed, self.allowance());
         freed.messages > allowance.messages / 4 || freed.blocks > allowance.blocks / 4
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn refund(&mut self, slot: u32, cost: Credit) {
         self.peers[slot].freed.add(cost);
         if self.is_credit_due(slot) {
@@ -160,7 +160,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Keeps a message that has no bytes yet, if its sender had the credit.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn store(&mut self, message: Message) -> Result<u32, Violation> {
         let (slot, cost) = (
             message.status.peer.slot,
@@ -188,7 +188,7 @@ impl<P: Platform> State<P> {
     }
 
     /// Frees a message that is in no list and has no owner, and drops any bytes still to come.
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn drop_message(&mut self, index: u32) {
         let message = &mut self.messages[index];
         let (slot, cost) = (
@@ -208,7 +208,7 @@ impl<P: Platform> State<P> {
         self.refund(slot, cost);
     }
 
-    #[inline(always)]
+    #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn drop_message_of(&mut self, request: u32) {
         if let Some(message) = some(self.requests[request].message) {
             self.requests[request].message = NONE;
