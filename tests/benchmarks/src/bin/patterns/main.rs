@@ -100,6 +100,10 @@ const PATTERNS: &[Pattern] = &[
     ("allocpaged_69120x4KiB", "GB/s", || {
         scattered::paged(mappable, 4 * KIB, 69_120)
     }),
+    // Last, because its connection stays.
+    ("beside_tcp_latency_8B", "ns", || {
+        streams::latency_beside_tcp(8, 20_000)
+    }),
 ];
 
 fn main() -> Result<()> {

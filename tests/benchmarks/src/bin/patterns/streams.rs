@@ -3,9 +3,9 @@
 use std::ops::DerefMut;
 use std::time::Instant;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tensorway::Memory;
-use tensorway_benchmarks::{check, stamp};
+use tensorway_benchmarks::{CONTROL, Pair, check, stamp};
 
 use crate::{MIB, Round};
 
@@ -30,6 +30,37 @@ pub fn latency(bytes: usize, count: usize) -> Result<Round> {
         }
         Ok(start.elapsed().as_secs_f64() / count as f64 / 2.0 * 1e9)
     }))
+}
+
+/// [`latency`], once the two ranks also have a TCP connection, which stays idle.
+pub fn latency_beside_tcp(bytes: usize, count: usize) -> Result<Round> {
+    let (mut round, mut is_connected) = (latency(bytes, count)?, false);
+    Ok(Box::new(move |pair| {
+        if !std::mem::replace(&mut is_connected, true) {
+            connect_over_tcp(pair)?;
+        }
+        round(pair)
+    }))
+}
+
+fn connect_over_tcp(pair: &mut Pair) -> Result<()> {
+    let control = (pair.peer, CONTROL);
+    if pair.is_sender {
+        pair.endpoint.listen(&"tcp:127.0.0.1:0".parse()?)?;
+        let address = pair
+            .endpoint
+            .listening()
+            .last()
+            .context("no address")?
+            .to_string();
+        pair.endpoint.send(control, address.as_bytes())?;
+    } else {
+        let mut address = [0; 64];
+        let length = pair.endpoint.receive(control, &mut address)?.length as usize;
+        pair.endpoint
+            .connect(&str::from_utf8(&address[..length])?.parse()?)?;
+    }
+    pair.acknowledge()
 }
 
 /// Millions of messages a second.
