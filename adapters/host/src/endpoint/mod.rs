@@ -4,6 +4,7 @@ mod blocking;
 mod by_id;
 mod connect;
 mod foreign;
+mod manners;
 mod posting;
 mod ranks;
 mod trace;
@@ -29,8 +30,8 @@ use crate::{
 };
 pub use by_id::ById;
 use connect::{Connector, FOREVER};
+use manners::Manners;
 pub use posting::Queued;
-use wait::Manners;
 pub use wait::Sleep;
 pub(crate) use wait::sleep_on;
 

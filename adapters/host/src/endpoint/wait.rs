@@ -1,6 +1,6 @@
 //! Polling, spinning and sleeping.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::time::{ClockId, clock_gettime};
@@ -12,34 +12,6 @@ use super::posting::DROPPED;
 
 /// A wait reads the clock once in this many polls.
 const POLLS_PER_CHECK: u32 = 64;
-/// How long a wait keeps its core before it offers it to others.
-const SPIN_ALONE: Duration = Duration::from_micros(20);
-/// A yield that takes longer than this has let another process run.
-const YIELD_EMPTY: Duration = Duration::from_micros(2);
-/// A yield that takes longer than this has gone to a process that keeps its core. Sleeping is then
-/// better, because the scheduler gives a woken process the core back at once.
-const YIELD_LOST: Duration = Duration::from_micros(700);
-const NO_YIELDS_FOR: Duration = Duration::from_millis(100);
-
-/// What the last yields have shown about who else wants this core.
-#[derive(Default)]
-pub(super) struct Manners {
-    /// Another process that waits in turn, as when there are more ranks than cores.
-    is_crowded: bool,
-    no_yields_until: Option<Instant>,
-}
-
-impl Manners {
-    fn give_way(&mut self, now: Instant) {
-        if self.no_yields_until.is_some_and(|until| now < until) {
-            return;
-        }
-        std::thread::yield_now();
-        let away = now.elapsed();
-        self.is_crowded = (YIELD_EMPTY..YIELD_LOST).contains(&away);
-        self.no_yields_until = (away >= YIELD_LOST).then(|| now + NO_YIELDS_FOR);
-    }
-}
 
 /// Whether an event loop may block on the endpoint's descriptor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -160,7 +132,7 @@ impl Endpoint {
                 || if is_busy {
                     deadline.is_some()
                 } else {
-                    self.manners.is_crowded
+                    self.manners.is_crowded()
                 };
             if is_pause {
                 is_late = self.pause(deadline, &mut idle_since, is_busy);
@@ -188,11 +160,11 @@ impl Endpoint {
         let idle = now - *idle_since.get_or_insert(now);
         if is_busy {
             *idle_since = None;
-        } else if idle >= self.config.spin && idle > Duration::ZERO {
+        } else if self.manners.is_time_to_sleep(now, idle, self.config.spin) {
             self.sleep(deadline);
             *idle_since = None;
-        } else if idle >= SPIN_ALONE || self.manners.is_crowded {
-            self.manners.give_way(now);
+        } else {
+            self.manners.give_way(now, idle);
         }
         false
     }
