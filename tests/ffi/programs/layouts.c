@@ -88,5 +88,7 @@ int main(void) {
   mappable_memory_is_copied_once();
   a_reversed_column_lands_in_uneven_runs();
   slices_of_pages_land_in_a_lease();
+  // Neither rank may close while the other still posts to it.
+  barrier();
   return leave();
 }
