@@ -45,10 +45,13 @@ fn map_long(x: &[f32], into: &mut [f32], function: Unary, simd: Simd) {
             Unary::Tanh => tanh(x, simd),
             Unary::Sigmoid => sigmoid(x, simd),
             Unary::Erf => erf(x, simd),
-            Unary::Gelu => 0.5 * x * erfc(-x * FRAC_1_SQRT_2, simd),
+            Unary::Gelu => gated(x, 0.5 * erfc(-x * FRAC_1_SQRT_2, simd)),
             // (1 + tanh u) / 2 is the sigmoid of 2u, which does not cancel.
-            Unary::GeluTanh => x * sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x), simd),
-            _ => x * sigmoid(x, simd),
+            Unary::GeluTanh => gated(
+                x,
+                sigmoid(1.595_769_2 * x * (1.0 + 0.044_715 * x * x), simd),
+            ),
+            _ => gated(x, sigmoid(x, simd)),
         };
     }
 }
@@ -174,6 +177,12 @@ pub(crate) fn exp(x: f32, simd: Simd) -> f32 {
     // In two factors, so that it overflows and underflows as the true value does.
     let power = |n: i32| f32::from_bits((n.wrapping_add(127) as u32) << 23);
     polynomial(r, series, simd) * power(n >> 1) * power(n - (n >> 1))
+}
+
+/// A shut gate gives zero, for minus infinity too.
+#[inline(always)]
+fn gated(x: f32, gate: f32) -> f32 {
+    if gate == 0.0 { 0.0 } else { x * gate }
 }
 
 #[inline(always)]

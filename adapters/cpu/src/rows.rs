@@ -51,6 +51,8 @@ impl Launch<'_, '_> {
 
     pub fn softmax(&mut self, scale: f32, is_causal: bool, scratch: &mut [f32]) {
         let height = if is_causal { self.output.axis(1)[0] } else { 1 };
+        // Scaling before the subtraction could overflow.
+        let (sign, scale) = (scale.signum(), scale.abs());
         self.each_row(scratch, |row, lanes| {
             let seen = (lanes.len() + row % height + 1).saturating_sub(height);
             let (seen, hidden) = lanes.split_at_mut(seen);
@@ -58,9 +60,9 @@ impl Launch<'_, '_> {
             vectorized(
                 #[inline(always)]
                 |simd| {
-                    let most = greatest(seen, |x| x * scale);
+                    let most = greatest(seen, |x| x * sign);
                     for x in seen.iter_mut() {
-                        *x = exp(*x * scale - most, simd);
+                        *x = exp((*x * sign - most) * scale, simd);
                     }
                     let factor = sum(seen, |x| x).recip() as f32;
                     seen.iter_mut().for_each(|x| *x *= factor);

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 use tensorway::DType::{BF16, F16, F32, I32, U32};
 use tensorway::flow::Place;
-use tensorway::graph::{Binary, Op, Reduction, Unary};
-use tensorway::{DType, Flow};
+use tensorway::graph::{Binary, Graph, Op, Reduction, Unary, parameter, sizes};
+use tensorway::{DType, Flow, Tensor};
 
 use crate::array::precision;
 use crate::reference::apply;
@@ -149,5 +149,54 @@ pub fn a_bad_index_fails_its_run(flow: &Flow, place: Place) -> Outcome {
         assert!(words.contains("index"), "{words}");
     }
     assert_eq!(pick(2.0)?.values, [3.0]);
+    Ok(())
+}
+
+/// Minus infinity shuts a gate and masks a score, and a scale does not make scores overflow.
+pub fn infinities_mask_and_scaled_scores_do_not_overflow(flow: &Flow, place: Place) -> Outcome {
+    let x = vector(F32, &[f64::NEG_INFINITY, 3e38, 0.0, 3e38]).upload(flow, place)?;
+    assert_eq!(
+        Array::download(&x.softmax(4.0)?)?.values,
+        [0.0, 0.5, 0.0, 0.5]
+    );
+    assert_eq!(
+        Array::download(&x.neg()?.softmax(-4.0)?)?.values,
+        [0.0, 0.5, 0.0, 0.5]
+    );
+    for function in [Unary::Gelu, Unary::GeluTanh, Unary::Silu] {
+        assert_eq!(
+            Array::download(&x.unary(function)?)?.values[0],
+            0.0,
+            "{function:?}"
+        );
+    }
+    Ok(())
+}
+
+/// Each kernel takes no rows, sums and products of nothing are zero, and all at the bound is right.
+pub fn lengths_run_from_zero_to_their_bound(flow: &Flow, place: Place) -> Outcome {
+    let length = parameter(0, 3)?;
+    let x = flow.input(place, F16, &sizes![length, 2])?;
+    let rows = x.rope(1e4, 0)?.rms_norm(&x, 1e-5)?.causal_softmax(0.0)?;
+    let outputs = [
+        x.sum(0)?,
+        x.transpose()?.matmul(&x)?.slice(0, 0, 1)?,
+        Tensor::concat(0, &[&x, &x.slice(0, length, 0)?, &x])?.sum(0)?,
+        (flow.full(place, F16, &[3, 2], 5.0)?.write(0, 0, &x)?).sum(0)?,
+        rows.gather(1, &flow.full(place, U32, &[2], 0.0)?)?.sum(0)?,
+    ];
+    let builder = Graph::builder().inputs([&x]).outputs(&outputs);
+    let mut graph = builder.outputs([&rows]).compile()?;
+    for (count, sums) in [
+        (0, [0.0, 0.0, 0.0, 15.0, 0.0]),
+        (3, [6.0, 12.0, 12.0, 6.0, 1.5]),
+    ] {
+        let twos = Array::new(F16, &[count, 2], |_| 2.0).upload(flow, place)?;
+        let results = graph.run_list([twos], &[count as u32])?;
+        for (result, sum) in results.iter().zip(sums) {
+            assert_eq!(Array::download(result)?.values, [sum; 2], "{count} rows");
+        }
+        assert_eq!(Array::download(&results[5])?.shape, [count, 2]);
+    }
     Ok(())
 }

@@ -35,6 +35,16 @@ fn extremes_are_right() -> Outcome {
 }
 
 #[test]
+fn infinities_mask_and_scaled_scores_do_not_overflow() -> Outcome {
+    kernels::infinities_mask_and_scaled_scores_do_not_overflow(&Flow::new()?, Place::HOST)
+}
+
+#[test]
+fn lengths_run_from_zero_to_their_bound() -> Outcome {
+    kernels::lengths_run_from_zero_to_their_bound(&Flow::new()?, Place::HOST)
+}
+
+#[test]
 fn a_bad_index_fails_its_run() -> Outcome {
     kernels::a_bad_index_fails_its_run(&Flow::new()?, Place::HOST)
 }

@@ -75,6 +75,15 @@ fn a_tensor_beyond_the_largest_buffer_is_an_error() -> Outcome {
 }
 
 #[test]
+fn a_view_of_more_elements_than_a_shader_can_count_is_an_error() -> Outcome {
+    with_gpu(|gpu| {
+        let ones = gpu.tensor(&[1], &[1_u32])?.broadcast(&[(1 << 31) + 1])?;
+        assert_fails(ones.sum(0)?.wait(), "more than 2^31 elements");
+        Ok(())
+    })
+}
+
+#[test]
 fn a_bad_index_fails_its_run_and_not_the_next() -> Outcome {
     with_gpu(|gpu| {
         let table = gpu.tensor(&[3], &[5_u32, 6, 7])?;

@@ -38,6 +38,16 @@ fn extremes_are_right() -> Outcome {
 }
 
 #[test]
+fn infinities_mask_and_scaled_scores_do_not_overflow() -> Outcome {
+    passes(kernels::infinities_mask_and_scaled_scores_do_not_overflow)
+}
+
+#[test]
+fn lengths_run_from_zero_to_their_bound() -> Outcome {
+    passes(kernels::lengths_run_from_zero_to_their_bound)
+}
+
+#[test]
 fn an_input_is_overwritten_only_if_nothing_else_sees_it() -> Outcome {
     passes(memory::an_input_is_overwritten_only_if_nothing_else_sees_it)
 }
