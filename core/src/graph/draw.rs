@@ -66,9 +66,13 @@ impl Drawing<'_> {
             let rest =
                 (!step.output.lies_as(&self.graph.node(step.node).shape)).then_some(&step.output);
             for view in plan.inputs(step).iter().chain(rest) {
-                let mut earlier = plan.steps[..number].iter();
-                let writer = earlier.rposition(|it| it.output.buffer == view.buffer);
-                match (writer, plan.buffer(view).origin) {
+                // No step writes an input, so there is no need to look through them all.
+                let origin = plan.buffer(view).origin;
+                let earlier = &plan.steps[..if origin == Origin::Input { 0 } else { number }];
+                let writer = earlier
+                    .iter()
+                    .rposition(|it| it.output.buffer == view.buffer);
+                match (writer, origin) {
                     (Some(writer), _) => writeln!(f, "  s{writer} -> s{number};")?,
                     (_, Origin::Input) => writeln!(f, "  b{} -> s{number};", view.buffer)?,
                     (_, Origin::Updates(input)) => writeln!(f, "  b{input} -> s{number};")?,
@@ -103,16 +107,7 @@ impl fmt::Display for Drawing<'_> {
 impl<'a> Plan<'a> {
     /// The ops of a step, as in `matmul add gelu`.
     pub fn describe(&self, step: &Step) -> impl fmt::Display + use<'a> {
-        let kernel = match step.kernel {
-            Kernel::Map => None,
-            Kernel::Matmul => Some("matmul"),
-            Kernel::Softmax { .. } => Some("softmax"),
-            Kernel::Normalize { .. } => Some("normalize"),
-            Kernel::Rope { .. } => Some("rope"),
-            Kernel::Reduce(reduction) => Some(reduction.name()),
-            Kernel::Gather { .. } => Some("gather"),
-            Kernel::Custom(_) => Some("custom"),
-        };
+        let kernel = (step.kernel != Kernel::Map).then(|| step.kernel.name());
         let program = self.program(step);
         fmt::from_fn(move |f| {
             let ops = program.iter().filter_map(|it| match it.operation {

@@ -43,6 +43,20 @@ pub enum Kernel {
 }
 
 impl Kernel {
+    /// What errors and drawings call it.
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Map => "map",
+            Self::Matmul => "matmul",
+            Self::Softmax { .. } => "softmax",
+            Self::Normalize { .. } => "normalize",
+            Self::Rope { .. } => "rope",
+            Self::Reduce(reduction) => reduction.name(),
+            Self::Gather { .. } => "gather",
+            Self::Custom(_) => "custom",
+        }
+    }
+
     /// How many of a step's inputs it reads, unless it is custom.
     pub fn inputs(&self) -> usize {
         match self {

@@ -17,6 +17,8 @@ pub(super) fn infer(op: &Op, inputs: &[Shape]) -> Result<Shape, GraphError> {
             demand(is_stored, "graphs take f32, f16, bf16, i32 and u32")?;
             demand(it.place == shape.place, "they are on different devices")?;
         }
+        let has_overflowed = shape.sizes().iter().any(Size::has_overflowed);
+        demand(!has_overflowed, "a size adds one parameter too many times")?;
         let bounds = shape.sizes().iter().map(|it| it.bound().max(1));
         let bytes = bounds.fold(shape.dtype.bytes(), u64::saturating_mul);
         demand(bytes < BYTES_MAX, "the result is too large").and(Ok(shape))
@@ -67,7 +69,9 @@ fn ranges<'a>(
         Op::Reduce { reduction, axis } if reduction != Reduction::Sum => {
             check([0.into(), 1.into(), inputs(0).sizes()[axis]])
         }
-        _ if op.declared().is_some() => shape.sizes().iter().copied().try_for_each(bounded),
+        _ if op.declared().is_some() || matches!(op, Op::Reshape(_)) => {
+            shape.sizes().iter().copied().try_for_each(bounded)
+        }
         _ => Ok(()),
     }
 }

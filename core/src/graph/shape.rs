@@ -62,6 +62,11 @@ impl Size {
         last.map_or(0, |index| index + 1)
     }
 
+    /// Whether a sum has had more terms than it can count.
+    pub(super) fn has_overflowed(&self) -> bool {
+        self.factors.contains(&u16::MAX)
+    }
+
     pub(super) fn is_one(&self) -> bool {
         *self == Self::from(1)
     }
@@ -88,11 +93,16 @@ impl<T: Into<Size>> Add<T> for Size {
 
     fn add(self, other: T) -> Self {
         let other: Self = other.into();
-        Self {
+        let mut sum = Self {
             constant: self.constant.saturating_add(other.constant),
             factors: core::array::from_fn(|it| self.factors[it].saturating_add(other.factors[it])),
             bound: self.bound.saturating_add(other.bound),
+        };
+        if sum.is_fixed() {
+            // A term below zero has a bound of zero, and a fixed size is its own bound.
+            sum.bound = sum.constant.max(0) as u64;
         }
+        sum
     }
 }
 

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::ops::Range;
 use std::rc::Rc;
 
-use tensorway_core::graph::{Kernel, Plan, Step, Ticket};
+use tensorway_core::graph::{Plan, Step, Ticket};
 use wgpu::{BindGroup, Buffer, BufferBindingType, BufferUsages};
 
 use super::run::Ending;
@@ -78,7 +78,7 @@ impl WgpuRunner {
         custom: Option<&WgslOp>,
         is_aligned: bool,
     ) -> Result<Stage, WgpuError> {
-        let name = custom.map_or(kernel_name(step.kernel), |it| &it.name);
+        let name = custom.map_or(step.kernel.name(), |it| &it.name);
         let refuse = |why: String| {
             let shape = step.output.shape;
             WgpuError(format!("`{name}` for {shape} cannot be compiled: {why}"))
@@ -205,18 +205,5 @@ impl WgpuRunner {
             stage.groups.remove(0);
         }
         Ok(&stage.groups.push_mut(entry).1)
-    }
-}
-
-fn kernel_name(kernel: Kernel) -> &'static str {
-    match kernel {
-        Kernel::Map => "map",
-        Kernel::Matmul => "matmul",
-        Kernel::Softmax { .. } => "softmax",
-        Kernel::Normalize { .. } => "normalize",
-        Kernel::Rope { .. } => "rope",
-        Kernel::Reduce(reduction) => reduction.name(),
-        Kernel::Gather { .. } => "gather",
-        Kernel::Custom(_) => "custom",
     }
 }

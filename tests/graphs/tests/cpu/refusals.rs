@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use tensorway::DType::{F32, I32, U8};
 use tensorway::flow::Place;
-use tensorway::graph::{Graph, parameter, sizes};
+use tensorway::graph::{Graph, Size, parameter, sizes};
 use tensorway::{Flow, Tensor};
 use tensorway_graph_conformance::{Outcome, memory};
 
@@ -110,4 +110,17 @@ fn a_refused_run_changes_nothing() -> Outcome {
     );
     refused(run(&[0]), "takes 2 parameters");
     run(&[0, 1])?[0].wait()
+}
+
+#[test]
+fn sizes_that_pass_below_zero_or_overflow_are_exact_or_refused() -> Outcome {
+    let flow = Flow::new()?;
+    let below = Size::from(1) - 2;
+    let x = flow.full(Place::HOST, F32, &sizes![2, below + 3], 1.0)?;
+    assert_eq!(x.as_slice::<f32>()?, [1.0; 4]);
+    refused(x.slice(0, 0, 0)?.reshape(&[below]), "0..-1 is not within");
+    let part = flow.input(Place::HOST, F32, &[parameter(0, 1)?])?;
+    let doubled = (0..16).try_fold(part, |it, _| Tensor::concat(0, &[&it, &it]));
+    refused(doubled, "one parameter too many times");
+    Ok(())
 }
