@@ -132,7 +132,7 @@ impl Flow {
 
 impl Tensor {
     /// The same elements at a place that has a [back end](Flow::add_backend), or on the host. This
-    /// is an op of the flow, and not of a graph: it resolves a lazy tensor.
+    /// is an op of the flow, and not of a graph: it resolves a lazy tensor that is elsewhere.
     pub fn to(&self, place: Place) -> Result<Self, Failure> {
         let device = self.flow().device(place)?;
         if self.try_meta().is_some_and(|it| it.place() == place) {

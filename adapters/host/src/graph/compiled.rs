@@ -1,5 +1,6 @@
 //! Graphs that are compiled once, and run on new inputs and parameters.
 
+use std::collections::HashSet;
 use std::rc::Rc;
 
 use tensorway_core::graph::Parameters;
@@ -92,12 +93,13 @@ impl Builder {
         let leaves = self.inputs.iter().chain(self.states.iter().map(|it| &it.0));
         let leaves = leaves.map(|it| recorder.add(it));
         let mut arguments = leaves.collect::<Result<Vec<_>, _>>()?;
-        if (1..arguments.len()).any(|it| arguments[..it].contains(&arguments[it])) {
+        let listed = HashSet::from_iter(arguments.iter().copied());
+        if listed.len() < arguments.len() {
             return Err("a tensor is listed twice among the inputs and the states".into());
         }
-        let (recording, tensors) = recorder.finish(&arguments)?;
+        let (recording, tensors) = recorder.finish(&listed)?;
         let with_tensor = |node: u32| Some((node, tensors[node as usize].clone()?));
-        let constants = recording.leaves().filter(|it| !arguments.contains(it));
+        let constants = recording.leaves().filter(|it| !listed.contains(it));
         let constants = constants.filter_map(with_tensor).collect();
         let states = arguments
             .drain(self.inputs.len()..)

@@ -38,15 +38,43 @@ impl Recipe for Lazy {
     }
 }
 
-/// Computes what the recorder has been given, as one op. Gives the result of a bare recipe.
+/// Computes what the recorder has been given. Gives the result of a bare recipe.
 fn resolve(
     mut recorder: Recorder,
     flow: &Flow,
     options: Options,
 ) -> Result<Option<Tensor>, Failure> {
     recorder.explore()?;
+    let independent = recorder.independent();
+    if !independent.is_empty() {
+        let outputs = std::mem::take(&mut recorder).into_outputs();
+        for tensor in independent {
+            let mut alone = Recorder::default();
+            // The outputs need it, so their own resolve meets the same error.
+            let _ = (alone.want_lazy(&tensor)).and_then(|()| launch(alone, flow, options));
+        }
+        for output in outputs {
+            match output {
+                Ok(tensor) => recorder.want_lazy(&tensor)?,
+                Err(recipe) => recorder.add_recipe(recipe),
+            }
+        }
+    }
+    launch(recorder, flow, options)
+}
+
+/// [`resolve`] as one op.
+fn launch(
+    mut recorder: Recorder,
+    flow: &Flow,
+    options: Options,
+) -> Result<Option<Tensor>, Failure> {
+    if recorder.is_empty() {
+        return Ok(None);
+    }
+    recorder.explore()?;
     recorder.want_held();
-    let (recording, tensors) = recorder.finish(&[])?;
+    let (recording, tensors) = recorder.finish(&Default::default())?;
     if recording.parameters > 0 {
         return Err("a tensor that depends on a parameter can only be compiled, and run".into());
     }
@@ -85,14 +113,9 @@ impl Flow {
         let mut recorder = Recorder::default();
         for tensor in tensors {
             self.check_owns(tensor)?;
-            if Lazy::of(tensor).is_some() {
-                recorder.want(tensor)?;
-            }
+            recorder.want_lazy(tensor)?;
         }
-        match recorder.is_empty() {
-            true => Ok(()),
-            false => resolve(recorder, self, options).map(drop),
-        }
+        resolve(recorder, self, options).map(drop)
     }
 
     /// Stands in for an [input](super::Builder::inputs) of a graph. Only its outermost dimension may

@@ -18,6 +18,7 @@ mod compiled;
 #[allow(unsafe_code)]
 mod cpu;
 mod elementwise;
+mod held;
 mod inspect;
 mod launch;
 mod lazy;

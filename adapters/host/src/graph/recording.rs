@@ -1,7 +1,7 @@
 //! Copies the recipes behind some tensors into the core's tables, with no recursion.
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use tensorway_core::graph::{self, Drawing, Node, Plan};
@@ -47,7 +47,7 @@ impl Recording {
 
 #[derive(Default)]
 pub(super) struct Recorder {
-    recording: Recording,
+    pub recording: Recording,
     /// Each node's tensor, and its recipe unless it is a leaf.
     sources: Vec<(Option<Tensor>, Option<Rc<Lazy>>)>,
     /// The node of each tensor, by its number.
@@ -80,6 +80,11 @@ impl Recorder {
         let node = self.add(tensor)?;
         self.recording.outputs.push(node);
         Ok(())
+    }
+
+    /// [`want`](Self::want), unless the tensor has been resolved.
+    pub fn want_lazy(&mut self, tensor: &Tensor) -> Result<(), Failure> {
+        Lazy::of(tensor).map_or(Ok(()), |_| self.want(tensor))
     }
 
     /// [`want`](Self::want) for a recipe that has been taken from its tensor.
@@ -118,30 +123,17 @@ impl Recorder {
         Ok(())
     }
 
-    /// Makes outputs of the nodes that something outside the graph holds, so that none is computed
-    /// again. A view or a constant costs nothing again, and stays lazy.
-    pub fn want_held(&mut self) {
-        let (graph, count) = (self.recording.graph(), self.sources.len());
-        // The recorder itself holds each once.
-        let mut inside = vec![1; count];
-        graph.edges.iter().for_each(|&it| inside[it as usize] += 1);
-        let (mut outputs, mut is_seen) = (Vec::new(), vec![false; count]);
-        for &output in graph.outputs {
-            if !std::mem::replace(&mut is_seen[output as usize], true) {
-                outputs.push(output);
-            }
-        }
-        for (mut node, (tensor, _)) in (0..).zip(&self.sources) {
-            let is_held = (tensor.as_ref()).is_some_and(|it| it.holders() > inside[node as usize]);
-            while is_held && !std::mem::replace(&mut is_seen[node as usize], true) {
-                match graph.nodes[node as usize].op() {
-                    op if op.is_view() => node = graph.inputs(node)[0],
-                    Op::Input(_) | Op::Constant(..) => {}
-                    _ => outputs.push(node),
-                }
-            }
-        }
-        self.recording.outputs = outputs;
+    /// A node's tensor, unless it is a bare recipe.
+    pub fn tensor(&self, node: u32) -> Option<&Tensor> {
+        self.sources[node as usize].0.as_ref()
+    }
+
+    /// Lets go of all but the outputs, each of which is a tensor or else a bare recipe.
+    pub fn into_outputs(mut self) -> Vec<Result<Tensor, Rc<Lazy>>> {
+        let outputs = self.recording.outputs.iter();
+        let sources = outputs.map(|&it| std::mem::take(&mut self.sources[it as usize]));
+        let each = sources.filter_map(|(tensor, lazy)| tensor.map(Ok).or(lazy.map(Err)));
+        each.collect()
     }
 
     /// The recording as it is, stand-ins and all.
@@ -150,7 +142,10 @@ impl Recorder {
     }
 
     /// Gives the recording and each node's tensor, if every stand-in is among `inputs`.
-    pub fn finish(self, inputs: &[u32]) -> Result<(Recording, Vec<Option<Tensor>>), Failure> {
+    pub fn finish(
+        self,
+        inputs: &HashSet<u32>,
+    ) -> Result<(Recording, Vec<Option<Tensor>>), Failure> {
         let is_stand_in = |&node: &u32| self.sources[node as usize].1.is_some();
         let mut stand_ins = self.recording.leaves().filter(is_stand_in);
         if let Some(node) = stand_ins.find(|it| !inputs.contains(it)) {

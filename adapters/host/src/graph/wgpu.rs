@@ -11,12 +11,7 @@ use crate::flow::{Failure, Promise, Storage};
 
 impl Located for Storage {
     fn locate(&self) -> Option<(&Buffer, Range<u64>)> {
-        let slice = self.memory().map(crate::WgpuSlice::buffer);
-        let start = self.as_ptr() as u64;
-        Some((
-            slice.or_else(|| self.memory())?,
-            start..start + self.bytes(),
-        ))
+        self.wgpu()
     }
 }
 

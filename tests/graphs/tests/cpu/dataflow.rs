@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 
 use tensorway::DType::{F32, U32};
-use tensorway::flow::{Meta, Place};
+use tensorway::flow::{Meta, Place, Settings};
 use tensorway::graph::{CpuOp, Graph};
 use tensorway::{Endpoint, Flow, Tensor};
 use tensorway_graph_conformance::{Outcome, memory};
@@ -52,6 +52,35 @@ fn a_resolve_is_one_op_between_a_receive_and_a_send() -> Outcome {
         .wait()?;
     assert_eq!(flow.receive((own, 2))?.item::<f32>()?, 1.0);
     sent.wait()
+}
+
+#[test]
+fn a_held_tensor_waits_only_for_the_inputs_that_it_needs() -> Outcome {
+    let (flow, runs) = (Flow::new()?, Rc::default());
+    let [(first, one), (second, two)] = [flow.placeholder()?, flow.placeholder()?];
+    let meta = Meta::new(F32, &[])?;
+    one.describe(meta).and(two.describe(meta))?;
+    let shared = counted(&flow.scalar(1.0_f32)?, &runs)?;
+    let (later, now) = (shared.add(&first)?, shared.neg()?);
+    drop(shared);
+    let total = later.add(&now)?.add(&second)?;
+    total.demand();
+    assert_eq!(now.item::<f32>()?, -1.0);
+    one.fulfil(flow.scalar(10.0_f32)?);
+    // As a peer would that answers what it is sent.
+    two.fulfil(flow.scalar(later.item::<f32>()? * 100.0)?);
+    assert_eq!((total.item::<f32>()?, runs.get()), (1110.0, 1));
+    Ok(())
+}
+
+#[test]
+fn a_held_tensor_does_not_fail_with_an_op_that_comes_after_it() -> Outcome {
+    let flow = Flow::new()?;
+    let table = flow.tensor(&[2], &[1.0_f32, 2.0])?.neg()?;
+    let picked = table.gather(0, &flow.scalar(2_u32)?)?;
+    assert!(picked.wait().is_err());
+    assert_eq!(table.as_slice::<f32>()?, [-1.0, -2.0]);
+    Ok(())
 }
 
 fn accumulator(flow: &Flow) -> Outcome<Graph> {
@@ -110,14 +139,15 @@ fn decoding_allocates_nothing_also_when_its_input_is_pending() -> Outcome {
 }
 
 #[test]
-fn a_deep_graph_needs_no_deep_stack() {
-    let deep = || -> Outcome<u32> {
-        let flow = Flow::new()?;
-        let sum = (0..20_000).try_fold(flow.scalar(0_u32)?, |sum, _| sum.add(1))?;
-        sum.item()
+fn a_long_chain_is_recorded_dropped_and_resolved_on_a_small_stack() {
+    let deep = || -> Outcome<i32> {
+        let mut settings = Settings::default();
+        settings.capacity.values = 1 << 20;
+        let flow = Flow::with_settings(None, settings)?;
+        let chain = |ops| (0..ops).try_fold(flow.scalar(7)?, |it, _| it.neg());
+        drop(chain(1_000_000)?);
+        chain(100_001)?.item()
     };
-    let thread = std::thread::Builder::new()
-        .stack_size(256 << 10)
-        .spawn(deep);
-    assert_eq!(thread.unwrap().join().unwrap(), Ok(20_000));
+    let thread = std::thread::Builder::new().stack_size(256 << 10);
+    assert_eq!(thread.spawn(deep).unwrap().join().unwrap(), Ok(-7));
 }
