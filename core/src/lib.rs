@@ -31,6 +31,8 @@ pub use device::NoDevice;
 pub use error::{Cause, Error, Limit, Refused, Violation};
 #[cfg(feature = "critical-section")]
 pub use guarded::Guarded;
+/// The version whose types are in this API, as in [`StaticTables`] and [`link::Token`].
+pub use heapless;
 pub use message::{Completion, Envelope, Event, Outgoing, Pattern, Peer, RequestId, Status};
 pub use platform::{Buffer, Platform, Table, Time};
 pub use protocol::{CloseState, Counters, Engine, Kind, LinkId, Pending, Wait};

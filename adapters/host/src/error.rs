@@ -46,6 +46,9 @@ pub enum SetupError {
     /// A foreign link's descriptor is closed, or of a kind that cannot be waited on.
     #[error("the link's descriptor cannot be waited on: {0}")]
     LinkDescriptor(std::io::Error),
+    /// A descriptor is neither a terminal nor a stream socket, or the system refused to set it up.
+    #[error("the stream cannot be used: {0}")]
+    Stream(std::io::Error),
     /// No foreign link has this index.
     #[error("no link with index {0} has been added")]
     NoLink(u32),

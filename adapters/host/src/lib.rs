@@ -22,6 +22,7 @@
 //! | Compute on tensors | `graph`, with the feature of that name |
 //! | Let peers come and go | [`Endpoint::listen`], [`Endpoint::connect`], [`Event`] |
 //! | Run in an event loop | [`Endpoint::prepare_sleep`], [`Endpoint::next_completion`] |
+//! | Reach a board on a serial port | [`Endpoint::add_stream`] |
 //! | Bring a link, or the tables' memory | [`Endpoint::add_link`], [`TableMemory`] |
 
 #[allow(unsafe_code)]
@@ -38,6 +39,7 @@ pub mod link;
 mod platform;
 mod report;
 mod request;
+mod streams;
 #[allow(unsafe_code)]
 mod tables;
 

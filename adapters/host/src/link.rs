@@ -1,9 +1,12 @@
 //! Links that a program brings itself. See [`Endpoint::add_link`](crate::Endpoint::add_link).
 
 use std::any::Any;
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
+/// How a link with moves reads and writes the [`Buffer`]s that it is given.
+pub use tensorway_core::Buffer as Contents;
 pub use tensorway_core::Time;
 pub use tensorway_core::link::{
     FRAME_BYTES_MIN, Link, LinkEvent, Methods, Move, Offer, Progress, Terms, Token,
@@ -15,6 +18,7 @@ use crate::{Buffer, MemoryKind, Method, RequestId};
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
 
 /// A [`Link`] from outside this crate, with what an endpoint needs to sleep on it and report on it.
+/// It is offered no [`Method::Direct`] move, so device memory is staged over it.
 ///
 /// # Safety
 ///
@@ -97,12 +101,15 @@ impl Link<Buffer> for Foreign {
 
     out_of_line! {
         fn terms(self: &Self) -> Terms;
+        fn is_loop(self: &Self, slot: u32) -> bool;
         fn next_ready(self: &mut Self) -> Option<u32>;
         fn next_event(self: &mut Self) -> Option<LinkEvent<Buffer>>;
         fn peek(self: &mut Self, slot: u32) -> Option<&[u8]>;
         fn consume(self: &mut Self, slot: u32);
         fn lend(self: &mut Self, slot: u32, length: usize) -> Option<&mut [u8]>;
         fn commit(self: &mut Self, slot: u32, length: usize);
+        fn write_fragments(self: &mut Self, slot: u32, head: &[u8], buffer: &Buffer, range: Range<u64>) -> u64;
+        fn gathers(self: &Self) -> bool;
         fn gathered(self: &Self, slot: u32) -> Option<u64>;
         fn flush(self: &mut Self, slot: u32) -> u64;
         fn is_flushed(self: &Self, slot: u32) -> bool;

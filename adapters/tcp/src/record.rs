@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+pub use tensorway_core::link::stream::GOODBYE;
 use tensorway_core::link::stream::{HEADER_BYTES, Header, LINK_KINDS};
 use tensorway_core::link::{LinkEvent, Move, Token};
 
@@ -26,8 +27,6 @@ pub const SEATS: usize = 32;
 pub const PIECE: u8 = LINK_KINDS;
 /// A ticket, and a byte that is zero if the move was given up inside its last piece.
 pub const END: u8 = LINK_KINDS + 1;
-/// The writer has closed the connection, and has not died.
-pub const GOODBYE: u8 = LINK_KINDS + 2;
 /// The writer has no slot for this connection.
 pub const FULL: u8 = LINK_KINDS + 3;
 

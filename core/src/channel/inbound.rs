@@ -248,7 +248,7 @@ impl<P: Platform> State<P> {
                 chunk.offset + chunk.passed as usize,
                 chunk.length - chunk.passed,
             );
-            let (piece, rest) = bytes.split_at(bytes.len().min(room as usize));
+            let (piece, rest) = bytes.split_at(room.min(bytes.len() as u64) as usize);
             chunk.passed += piece.len() as u64;
             match channels.loads[chunk.load].place {
                 None => self.requests[index].buffer_mut().write(position, piece),

@@ -204,7 +204,7 @@ impl<P: Platform> State<P> {
     fn lend_chunk(&mut self, which: u32) -> Option<P::Buffer> {
         let chunk = &self.channels.chunks[which];
         let (index, position, offset) = (chunk.operation, chunk.position, chunk.offset);
-        let length = chunk.length as usize;
+        let length = usize::try_from(chunk.length).ok()?;
         match self.channels.loads[chunk.load].place {
             _ if self.is_packed(index) => None,
             Some((device, slot)) => {

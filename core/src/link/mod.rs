@@ -4,6 +4,7 @@
 //! It never sees a tag or a credit. A link with frames alone is complete.
 
 mod loopback;
+mod serial;
 pub mod stream;
 
 use core::fmt;
@@ -11,6 +12,7 @@ use core::ops::Range;
 use core::task::Poll;
 
 pub use loopback::Loopback;
+pub use serial::{ByteStream, SERIAL_ROOM_BYTES_MIN, SERIAL_TERMS, Serial};
 
 use crate::device::{Device, Obstacle};
 use crate::{Cause, RequestId, Time};
@@ -290,13 +292,13 @@ pub trait Link<B> {
     }
 
     /// Like [`write`](Self::write), for a frame that leaves this process in the call or never
-    /// arrives. A link that gathers frames must override this.
+    /// arrives. A link that gathers frames declines, unless it overrides this.
     #[inline(always)]
     fn write_through(&mut self, slot: u32, length: usize, fill: impl FnOnce(&mut [u8])) -> bool
     where
         Self: Sized,
     {
-        self.write(slot, length, fill)
+        !self.gathers() && self.write(slot, length, fill)
     }
 
     /// Sends the start of `range` of `buffer` in frames that are each `head` and the next bytes, and

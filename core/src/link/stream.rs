@@ -2,7 +2,7 @@
 //!
 //! The stream is a series of *records*, each a [`Header`] and a body. Two kinds of record hold
 //! frames, and the others are the link's own. Nothing here does I/O: a link fills an [`Inbox`] from
-//! its stream, and empties an [`Outbox`] into it.
+//! its stream, and empties an [`Outbox`] into it. [`Serial`](super::Serial) is such a link.
 
 use core::ops::Range;
 
@@ -16,6 +16,9 @@ pub const OVERHEAD_BYTES: usize = HEADER_BYTES + 1;
 pub const BODY_BYTES_MAX: usize = (1 << 24) - 1;
 /// The first kind that a link may use for records of its own.
 pub const LINK_KINDS: u8 = 2;
+/// The kind of a link's record that has no body, and says that its writer has closed the connection
+/// and has not died.
+pub const GOODBYE: u8 = LINK_KINDS + 2;
 /// The kind of a record that is passed over, and is no longer than a frame. Before any other, two
 /// ends may use such records to agree on a better link than this stream.
 pub const NOTE: u8 = u8::MAX;
@@ -289,6 +292,11 @@ impl<S: AsRef<[u8]> + AsMut<[u8]>> Outbox<S> {
     pub fn advance(&mut self, count: usize) {
         self.window.skip(count);
         self.sent += count as u64;
+    }
+
+    /// Forgets those bytes, which the stream will never take.
+    pub fn discard(&mut self) {
+        self.window.held = 0..0;
     }
 
     /// The mark up to which the stream has taken the bytes.

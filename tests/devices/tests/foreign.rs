@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::Result;
 use rustix::event::{EventfdFlags, eventfd};
 use tensorway::device::{Code, Device, Direction, Hosted, Mark, Piece, Slot, Terms};
-use tensorway::{Allocation, Buffer, Endpoint, Error, Layout, Memory, Region};
+use tensorway::{Allocation, Buffer, Endpoint, Error, Memory, Region};
 use tensorway_device_conformance::{self as suite, Block, Kind, Part};
 
 fn main() -> std::process::ExitCode {
@@ -118,24 +118,13 @@ impl Copier {
         piece: Piece,
         copy: fn(&mut [u8], &mut [u8]),
     ) {
-        let (layout, mut position) = (buffer.layout(), piece.position);
         let mut room = &mut self.slots.get_mut(&slot).unwrap()[piece.offset..];
-        for row in layout.walk(position, piece.length as u64) {
-            let index = match layout {
-                Layout::Pages {
-                    pages, slice_bytes, ..
-                } => position / slice_bytes / pages.len() as u64,
-                _ => 0,
-            };
-            let handle = buffer.allocation(index as usize).unwrap().handle;
+        for (index, run) in buffer.runs_of(piece) {
+            let handle = buffer.allocation(index).unwrap().handle;
             let mut bytes = handle.downcast_ref::<Bytes>().unwrap().0.lock().unwrap();
-            for run in 0..row.count {
-                let offset = row.offset.wrapping_add(run.wrapping_mul(row.stride));
-                let start = buffer.address().wrapping_add(offset) as usize;
-                let place = room.split_off_mut(..row.bytes as usize).unwrap();
-                copy(&mut bytes[start..][..place.len()], place);
-            }
-            position += row.count * row.bytes;
+            let run = &mut bytes[run.start as usize..run.end as usize];
+            let place = room.split_off_mut(..run.len()).unwrap();
+            copy(run, place);
         }
     }
 }

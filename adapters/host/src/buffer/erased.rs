@@ -2,8 +2,9 @@
 
 use std::any::TypeId;
 use std::mem::{ManuallyDrop, MaybeUninit};
+use std::ops::Range;
 
-use tensorway_core::device::{DeviceId, Residence};
+use tensorway_core::device::{DeviceId, Piece, Residence};
 use tensorway_shm::{Addressable, Target, View};
 
 use super::memory::Home;
@@ -114,6 +115,27 @@ impl Buffer {
     pub fn allocation(&self, index: usize) -> Option<Allocation<'_>> {
         // SAFETY: the room holds the owner's type.
         unsafe { (self.owner.allocation)(&self.room, index) }
+    }
+
+    /// The runs of a piece in order, each as its [`allocation`](Self::allocation)'s index and its
+    /// addresses. A device that can copy a whole row at once walks the layout itself.
+    pub fn runs_of(&self, piece: Piece) -> impl Iterator<Item = (usize, Range<u64>)> {
+        let (layout, base, mut position) = (self.layout(), self.address(), piece.position);
+        let rows = layout.walk(position, piece.length as u64);
+        rows.flat_map(move |row| {
+            let index = match layout {
+                Layout::Pages {
+                    pages, slice_bytes, ..
+                } => position / slice_bytes / pages.len() as u64,
+                _ => 0,
+            };
+            position += row.count * row.bytes;
+            (0..row.count).map(move |run| {
+                let offset = row.offset.wrapping_add(run.wrapping_mul(row.stride));
+                let start = base.wrapping_add(offset);
+                (index as usize, start..start + row.bytes)
+            })
+        })
     }
 
     /// Notes the device that holds it, and the unit inside which a message to it must not end.
@@ -235,7 +257,7 @@ impl Addressable for Buffer {
 // SAFETY: the runs are those of the view, which is valid for as long as the buffer is held.
 unsafe impl tensorway_tcp::Vectored for Buffer {
     #[inline]
-    fn runs(&self, range: std::ops::Range<u64>) -> impl Iterator<Item = (*mut u8, usize)> {
+    fn runs(&self, range: Range<u64>) -> impl Iterator<Item = (*mut u8, usize)> {
         self.region.view.runs(range)
     }
 }

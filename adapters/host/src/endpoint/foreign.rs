@@ -1,6 +1,7 @@
-//! Adding links from outside this crate, and their peers.
+//! Adding links from outside this crate, and peers on them or on a byte stream.
 
 use std::any::Any;
+use std::os::fd::OwnedFd;
 use std::time::Instant;
 
 use tensorway_core::LinkId;
@@ -8,6 +9,7 @@ use tensorway_core::LinkId;
 use super::Endpoint;
 use crate::link::{FRAME_BYTES_MIN, Foreign, ForeignLink, LinkIndex};
 use crate::platform::AnyLink;
+use crate::streams::Streams;
 use crate::{Peer, SetupError};
 
 impl Endpoint {
@@ -16,6 +18,12 @@ impl Endpoint {
     ///
     /// [`Limits::links`]: crate::Limits::links
     pub fn add_link(&mut self, link: impl ForeignLink) -> Result<LinkIndex, SetupError> {
+        let id = self.install(link)?;
+        self.foreign.push(id);
+        Ok(LinkIndex(self.foreign.len() as u32 - 1))
+    }
+
+    fn install(&mut self, link: impl ForeignLink) -> Result<LinkId, SetupError> {
         let frame_bytes_max = link.terms().frame_bytes_max;
         if frame_bytes_max < FRAME_BYTES_MIN {
             return Err(SetupError::SmallFrames(frame_bytes_max));
@@ -25,10 +33,36 @@ impl Endpoint {
             self.watch(descriptor).map_err(SetupError::LinkDescriptor)?;
         }
         let link = AnyLink::Foreign(Foreign::new(Box::new(link)));
-        self.foreign.push(self.engine.add_link(link)?);
+        let id = self.engine.add_link(link)?;
         // A preparation for sleep did not cover this link.
         self.keep_house();
-        Ok(LinkIndex(self.foreign.len() as u32 - 1))
+        Ok(id)
+    }
+
+    /// Adds the peer at the other end of a serial port or a stream socket, which loses no byte. That
+    /// end is another endpoint's `add_stream`, or a [`Serial`](tensorway_core::link::Serial) in firmware.
+    ///
+    /// The descriptor is made non-blocking, and a terminal raw at the speed that it has. No key is
+    /// checked. All streams together count as one of [`Limits::links`](crate::Limits::links).
+    pub fn add_stream(&mut self, stream: impl Into<OwnedFd>) -> Result<Peer, SetupError> {
+        if self.shm().is_forked() {
+            return Err(SetupError::Forked);
+        }
+        let id = match self.streams {
+            Some(id) => id,
+            None => self.install(Streams::new().map_err(SetupError::Stream)?)?,
+        };
+        self.streams = Some(id);
+        let port = self.streams_at(id).open(stream.into());
+        let port = port.map_err(SetupError::Stream)?;
+        let peer = self.engine.add_peer(id)?;
+        self.streams_at(id).attach(peer.slot(), port);
+        Ok(peer)
+    }
+
+    fn streams_at(&mut self, id: LinkId) -> &mut Streams {
+        let link = &mut *self.foreign_link(id).link as &mut dyn Any;
+        link.downcast_mut().expect("the id is that of the streams")
     }
 
     /// Adds a peer that a foreign link reaches, now or later. Tell the link its
@@ -58,6 +92,9 @@ impl Endpoint {
     pub(super) fn prepare_foreign_sleep(&mut self) {
         for index in 0..self.foreign.len() {
             self.foreign_link(self.foreign[index]).link.prepare_sleep();
+        }
+        if let Some(id) = self.streams {
+            self.streams_at(id).prepare_sleep();
         }
     }
 

@@ -53,6 +53,8 @@ pub struct Endpoint {
     tcp: LinkId,
     rdma: rdma::Rdma,
     foreign: Vec<LinkId>,
+    /// Made with the first stream.
+    streams: Option<LinkId>,
     /// Made with the first device that has no descriptor.
     timer: Option<Timer>,
     /// The job's peers by rank. Outside a job there is only this process.
@@ -146,6 +148,7 @@ impl Endpoint {
             tcp,
             rdma: Default::default(),
             foreign: Vec::new(),
+            streams: None,
             timer: None,
             rank,
             registry: Registry::new(config.limits.requests),

@@ -1,42 +1,38 @@
-//! The link conformance suite. A scenario is one function that every rank of a job runs, each in a
-//! process of its own. A new link adds an entry to `LINKS`, and scenarios only for what is its own.
+//! The link conformance suite on Tensorway's own links. A new one adds an entry to `LINKS`, and
+//! scenarios only for what is its own.
 
-mod harness;
-mod scenarios;
 mod shm;
 mod tcp;
 #[cfg(feature = "verbs")]
 mod verbs;
 
-use harness::{Link, network};
 use tensorway::Transport;
+use tensorway_conformance::harness::{self, network};
+use tensorway_conformance::{Link, SocketType, scenarios};
 
 const TCP: Link = Link {
-    name: "tcp",
-    reported: "tcp",
-    hosts: None,
     configure: |config| config.wiring.link = Some(Transport::Tcp),
     boundaries: tcp::BOUNDARIES,
     suites: &[
         scenarios::transfers::SCENARIOS,
         scenarios::layouts::SCENARIOS,
         scenarios::jobs::SCENARIOS,
+        scenarios::joining::SCENARIOS,
         scenarios::waiting::SCENARIOS,
         scenarios::death::SCENARIOS,
         scenarios::stalls::SCENARIOS,
         scenarios::forks::SCENARIOS,
         tcp::stream::SCENARIOS,
     ],
-    ranks_max: u32::MAX,
-    slowness: 1,
+    ..Link::built_in("tcp")
 };
+
+const STREAM: Link = Link::foreign("stream", |endpoint, meeting| {
+    Ok(endpoint.add_stream(meeting.socket(SocketType::STREAM)?)?)
+});
 
 const LINKS: &[Link] = &[
     Link {
-        name: "self",
-        reported: "self",
-        hosts: None,
-        configure: |_| {},
         boundaries: &[
             768,
             4 << 10,
@@ -52,18 +48,15 @@ const LINKS: &[Link] = &[
             scenarios::layouts::SCENARIOS,
         ],
         ranks_max: 1,
-        slowness: 1,
+        ..Link::built_in("self")
     },
     Link {
-        name: "shm",
-        reported: "shm",
-        hosts: None,
-        configure: |_| {},
         boundaries: shm::BOUNDARIES,
         suites: &[
             scenarios::transfers::SCENARIOS,
             scenarios::layouts::SCENARIOS,
             scenarios::jobs::SCENARIOS,
+            scenarios::joining::SCENARIOS,
             scenarios::waiting::SCENARIOS,
             scenarios::death::SCENARIOS,
             scenarios::stalls::SCENARIOS,
@@ -71,8 +64,7 @@ const LINKS: &[Link] = &[
             shm::system::SCENARIOS,
             shm::garbage::SCENARIOS,
         ],
-        ranks_max: u32::MAX,
-        slowness: 1,
+        ..Link::built_in("shm")
     },
     TCP,
     Link {
@@ -86,6 +78,11 @@ const LINKS: &[Link] = &[
         configure: |_| {},
         suites: &[tcp::hosts::SCENARIOS],
         ..TCP
+    },
+    STREAM,
+    Link {
+        suites: &[scenarios::forks::SCENARIOS],
+        ..STREAM
     },
     #[cfg(feature = "verbs")]
     verbs::LINK,

@@ -11,9 +11,6 @@ use crate::harness::Link;
 use crate::scenarios;
 
 pub const LINK: Link = Link {
-    name: "verbs",
-    reported: "verbs",
-    hosts: None,
     configure,
     // Inline, a small message and a slot, the least that is registered, and a registered piece.
     boundaries: &[220, 64 << 10, 256 << 10, 1 << 20],
@@ -21,6 +18,7 @@ pub const LINK: Link = Link {
         scenarios::transfers::SCENARIOS,
         scenarios::layouts::SCENARIOS,
         scenarios::jobs::SCENARIOS,
+        scenarios::joining::SCENARIOS,
         scenarios::waiting::SCENARIOS,
         scenarios::death::SCENARIOS,
         scenarios::stalls::SCENARIOS,
@@ -30,8 +28,8 @@ pub const LINK: Link = Link {
         failure::SCENARIOS,
         registration::SCENARIOS,
     ],
-    ranks_max: u32::MAX,
     slowness: 20,
+    ..Link::built_in("verbs")
 };
 
 /// Whether this is the machine of `tests/verbs/with-soft-roce`, whose devices and networks are known.

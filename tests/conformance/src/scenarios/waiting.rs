@@ -43,6 +43,7 @@ fn a_wait_sleeps_until_its_message_comes(role: Role) -> Outcome {
 
 type Finish = fn(&mut Rank, Request<Held>) -> Result<Completion<Held>>;
 
+/// Joins with waits that never spin.
 pub fn join_sleepy(role: &Role) -> Result<Rank> {
     role.join_with(|config| config.spin = Duration::ZERO)
 }
@@ -79,6 +80,7 @@ pub fn rally(mut rank: Rank, finish: Finish) -> Outcome {
     rank.close()
 }
 
+/// The scenario of this name, for a link that plays it in other conditions too.
 pub fn no_wake_up_is_lost_when_waits_never_spin(role: Role) -> Outcome {
     rally(join_sleepy(&role)?, wait)
 }

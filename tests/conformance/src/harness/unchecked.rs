@@ -41,6 +41,7 @@ pub struct Pages {
 
 #[cfg(feature = "verbs")]
 impl Pages {
+    /// Zeros, with no registration.
     pub fn new(length: usize) -> Self {
         let bytes = Self::map(std::ptr::null_mut(), length, rustix::mm::MapFlags::empty());
         let registration = None;

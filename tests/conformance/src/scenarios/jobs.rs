@@ -1,8 +1,6 @@
-//! Joining a job, and leaving it.
+//! Several ranks at once, and how they leave.
 
-use std::time::Duration;
-
-use tensorway::{Cause, CloseError, Endpoint, Event, Key, Pattern, SetupError};
+use tensorway::{Cause, CloseError, Event, Pattern};
 
 use crate::harness::{
     Held, KINDS, Outcome, PAIRS, Role, assert_same, lost, noise, scenarios, soon,
@@ -10,8 +8,6 @@ use crate::harness::{
 
 scenarios! {
     5 => five_ranks_exchange_all_to_all,
-    3 => a_missing_rank_is_named,
-    2 => a_wrong_key_is_refused_and_named,
     2 => a_close_delivers_what_is_in_flight,
     2 => small_sends_outlive_an_endpoint_that_is_dropped,
     2 => a_close_fails_the_sends_that_it_never_matched,
@@ -37,48 +33,13 @@ fn five_ranks_exchange_all_to_all(role: Role) -> Outcome {
         for (send, receive) in sends.into_iter().zip(receives) {
             rank.finish(send)?.result()?;
             let (bytes, status) = rank.finish(receive)?.into_result()?;
-            let from = status.peer.slot();
+            let from = rank.rank_of(status.peer)?;
             assert_same(&bytes, &noise(seed(from, me, round), length), (round, from));
             sources.push(from);
         }
         sources.sort_unstable();
         assert!(sources.into_iter().eq(0..size));
     }
-    rank.close()
-}
-
-fn a_missing_rank_is_named(role: Role) -> Outcome {
-    if role.member.rank() == 1 {
-        return Ok(());
-    }
-    let mut config = role.config();
-    // Where the link is emulated, so is the start of a process.
-    config.connect_timeout = Duration::from_millis(500) * role.link.slowness.min(12) as u32;
-    let error = Endpoint::join_as(&role.joining()?, config).unwrap_err();
-    // On a loaded machine the third rank may be late too.
-    let SetupError::Missing { ranks, .. } = &error else {
-        panic!("{error}");
-    };
-    assert!(ranks.contains(&1) && !ranks.contains(&role.member.rank()));
-    assert!(error.to_string().contains(&format!("{ranks:?}")), "{error}");
-    Ok(())
-}
-
-fn a_wrong_key_is_refused_and_named(role: Role) -> Outcome {
-    let mut rank = role.join()?;
-    let address = role.spare_address(0)?;
-    if rank.is_first() {
-        rank.listen(&address)?;
-    } else {
-        let mut config = role.config();
-        config.key = Some(Key::new("another")?);
-        let error = Endpoint::new(config)?.connect(&address).unwrap_err();
-        assert!(error.to_string().contains("different key"), "{error}");
-    }
-    rank.barrier()?;
-    let other = rank.other();
-    assert!(rank.peers().all(|peer| peer == other));
-    assert!(!matches!(rank.next_event(), Some(Event::Joined(_))));
     rank.close()
 }
 
@@ -105,16 +66,16 @@ fn a_close_delivers_what_is_in_flight(role: Role) -> Outcome {
 
 fn small_sends_outlive_an_endpoint_that_is_dropped(role: Role) -> Outcome {
     let mut rank = role.join()?;
-    let other = rank.other();
+    let (other, count) = (rank.other(), role.link.buffered_bytes as u64 / 256);
     if rank.is_last() {
         rank.freeze()?;
-        return (0..1000_u64).try_for_each(|tag| Ok(rank.send((other, tag), &[tag])?));
+        return (0..count).try_for_each(|tag| Ok(rank.send((other, tag), &[tag])?));
     }
     rank.thaw(1)?;
     rank.await_exit(1)?;
     assert_eq!(rank.wait_event(soon())?, Event::Lost(other, Cause::Closed));
     let mut value = [0];
-    for tag in 0..1000 {
+    for tag in 0..count {
         assert_eq!((rank.receive(other, &mut value)?.tag, value), (tag, [tag]));
     }
     assert_eq!(

@@ -140,10 +140,12 @@ impl Huge {
         Scattered::runs(memory, repeats.chain(last)).unwrap()
     }
 
+    /// What its sender posts.
     pub fn source(link: &Link, kind: MemoryKind) -> Scattered<Held> {
         Self::lay_out(link, Held::noise(kind, 4, 2 * Self::BLOCK))
     }
 
+    /// Receives it from the other rank, and checks it.
     pub fn receive(rank: &mut crate::harness::Rank, kinds: (MemoryKind, MemoryKind)) -> Outcome {
         let (other, length) = (rank.other(), (Self::repeats(rank.link) + 1) * Self::BLOCK);
         let target = Self::lay_out(rank.link, Held::zeroed(kinds.1, 2 * Self::BLOCK));

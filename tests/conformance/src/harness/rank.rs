@@ -10,7 +10,7 @@ use tensorway::{
     Outgoing, Paths, Pattern, Peer, Request, RequestId, Wait,
 };
 
-use super::{Link, Outcome};
+use super::{Connect, Link, Meeting, Outcome};
 
 /// The harness's own messages stay out of the scenarios' way.
 const CONTEXT: u32 = u32::MAX;
@@ -20,17 +20,21 @@ pub fn soon() -> Instant {
     super::guard(Duration::from_secs(30))
 }
 
+/// The error of a request whose peer has gone.
 pub fn lost(peer: Peer, cause: Cause) -> Error {
     Error::PeerLost { peer, cause }
 }
 
 /// A rank that has not joined yet.
 pub struct Role {
+    /// The link under test.
     pub link: &'static Link,
+    /// Its place among the processes.
     pub member: Member,
 }
 
 impl Role {
+    /// The settings that it would join with.
     pub fn config(&self) -> Config {
         let mut config = Config::with_key(self.member.key().unwrap().clone());
         // The scenarios are about links, and expect every rank to be connected.
@@ -56,17 +60,29 @@ impl Role {
         })
     }
 
+    /// Connects to every other rank.
     pub fn join(&self) -> Result<Rank> {
         self.join_with(|_| {})
     }
 
+    /// The same with other settings.
     pub fn join_with(&self, change: impl FnOnce(&mut Config)) -> Result<Rank> {
         let mut config = self.config();
         change(&mut config);
-        let endpoint = Endpoint::join_as(&self.joining()?, config)?;
+        let (endpoint, ranks) = match self.link.connect {
+            Some(connect) => self.meet_all(config, connect)?,
+            None => {
+                let endpoint = Endpoint::join_as(&self.joining()?, config)?;
+                let ranks = (0..endpoint.size()).map(|it| endpoint.peer(it)).collect();
+                (endpoint, ranks)
+            }
+        };
+        let number = self.member.rank();
         let mut rank = Rank {
-            report: endpoint.paths(endpoint.peer((endpoint.rank() + 1) % endpoint.size()))?,
+            report: endpoint.paths(ranks[(number as usize + 1) % ranks.len()])?,
             endpoint,
+            number,
+            ranks,
             link: self.link,
             processes: Vec::new(),
         };
@@ -75,17 +91,55 @@ impl Role {
         while rank.next_event().is_some() {}
         Ok(rank)
     }
+
+    /// Each rank meets the others in rising order, so a `connect` that waits cannot deadlock.
+    fn meet_all(&self, mut config: Config, connect: Connect) -> Result<(Endpoint, Vec<Peer>)> {
+        config.limits.links += self.member.size();
+        let mut endpoint = Endpoint::new(config)?;
+        let ranks = (0..self.member.size()).map(|other| match other == self.member.rank() {
+            true => Ok(endpoint.me()),
+            false => connect(&mut endpoint, &Meeting::new(&self.member, other)),
+        });
+        let ranks = ranks.collect::<Result<_>>()?;
+        Ok((endpoint, ranks))
+    }
 }
 
+/// A rank that is connected to all others. It dereferences to its endpoint.
 pub struct Rank {
+    /// Its end of those connections.
     pub endpoint: Endpoint,
     /// The paths to the other rank, kept because it may leave before they are looked at.
     pub report: Paths,
+    /// The link under test.
     pub link: &'static Link,
+    number: u32,
+    ranks: Vec<Peer>,
     processes: Vec<i32>,
 }
 
 impl Rank {
+    /// This process's rank. On a foreign link the endpoint is in no job, and does not know it.
+    pub fn rank(&self) -> u32 {
+        self.number
+    }
+
+    /// How many ranks play the scenario.
+    pub fn size(&self) -> u32 {
+        self.ranks.len() as u32
+    }
+
+    /// The peer that has `rank`.
+    pub fn peer(&self, rank: u32) -> Peer {
+        self.ranks[rank as usize]
+    }
+
+    /// The rank that `peer` has.
+    pub fn rank_of(&self, peer: Peer) -> Result<u32> {
+        let rank = (0..self.size()).find(|&rank| self.peer(rank) == peer);
+        rank.with_context(|| format!("{peer} is no rank"))
+    }
+
     /// Rank 0, which is the one that sends signals.
     pub fn is_first(&self) -> bool {
         self.rank() == 0
@@ -102,7 +156,7 @@ impl Rank {
     }
 
     fn gather(&mut self, value: i32) -> Result<Vec<i32>> {
-        let peers: Vec<Peer> = (0..self.size()).map(|rank| self.peer(rank)).collect();
+        let peers = self.ranks.clone();
         let mut sends = Vec::new();
         for &peer in &peers {
             sends.push(self.post_send(Outgoing::new(peer, 0).context(CONTEXT), vec![value])?);
@@ -117,10 +171,12 @@ impl Rank {
         Ok(values)
     }
 
+    /// Waits until every rank has called this.
     pub fn barrier(&mut self) -> Outcome {
         self.gather(0).map(drop)
     }
 
+    /// Waits for a request, and says what it waits for if that hangs.
     pub fn finish<M: Memory>(&mut self, mut request: Request<M>) -> Result<Completion<M>> {
         self.wait_until(&mut request, soon()).with_context(|| {
             let pending = self.pending().find(|it| it.id == request.id());
@@ -156,29 +212,35 @@ impl Rank {
         Ok(kill_process(getpid(), Signal::STOP)?)
     }
 
+    /// Signals a rank's process.
     pub fn signal(&self, rank: u32, signal: Signal) -> Outcome {
         let process = Pid::from_raw(self.processes[rank as usize]).context("no process")?;
         Ok(kill_process(process, signal)?)
     }
 
+    /// Waits until a rank is frozen, and lets it go on.
     pub fn thaw(&self, rank: u32) -> Outcome {
         self.await_frozen(rank)?;
         self.signal(rank, Signal::CONT)
     }
 
+    /// Kills a rank, and waits until it is dead.
     pub fn kill(&self, rank: u32) -> Outcome {
         self.signal(rank, Signal::KILL)?;
         self.await_exit(rank)
     }
 
+    /// Waits, with no poll, until a rank is stopped.
     pub fn await_frozen(&self, rank: u32) -> Outcome {
         self.await_state(rank, 'T')
     }
 
+    /// Waits, with no poll, until a rank sleeps in the kernel.
     pub fn await_asleep(&self, rank: u32) -> Outcome {
         self.await_state(rank, 'S')
     }
 
+    /// Waits, with no poll, until a rank has ended.
     pub fn await_exit(&self, rank: u32) -> Outcome {
         self.await_state(rank, 'Z')
     }
@@ -194,6 +256,7 @@ impl Rank {
         Ok(())
     }
 
+    /// A rank's process id.
     pub fn process(&self, rank: u32) -> u32 {
         self.processes[rank as usize] as u32
     }

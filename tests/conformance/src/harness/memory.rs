@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use tensorway::MemoryKind::{self, Mappable, Ordinary};
 use tensorway::Scattered;
 
+/// The kinds of host memory.
 pub const KINDS: [MemoryKind; 2] = [Ordinary, Mappable];
 
 /// The sender's and the receiver's kinds: one pair for each method of a large transfer.
@@ -20,10 +21,12 @@ pub const PAIRS: [(MemoryKind, MemoryKind); 4] = [
 pub enum Storage {
     /// As a slice of this kind, to a blocking call.
     Borrowed(MemoryKind),
+    /// As a buffer of this kind that is posted.
     Owned(MemoryKind),
 }
 
 impl Storage {
+    /// Each way, with each kind.
     pub const ALL: [Self; 4] = [
         Self::Borrowed(Ordinary),
         Self::Borrowed(Mappable),
@@ -31,6 +34,7 @@ impl Storage {
         Self::Owned(Mappable),
     ];
 
+    /// `bytes` in memory of its kind.
     pub fn hold(self, bytes: Vec<u8>) -> Held {
         let (Self::Borrowed(kind) | Self::Owned(kind)) = self;
         Held::new(kind, bytes)
@@ -45,12 +49,16 @@ impl Storage {
     }
 }
 
+/// A buffer of either kind.
 pub enum Held {
+    /// On the heap.
     Ordinary(Vec<u8>),
+    /// Where peers on the host can map it.
     Mappable(tensorway::Mappable<u8>),
 }
 
 impl Held {
+    /// One that holds `bytes`.
     pub fn new(kind: MemoryKind, bytes: Vec<u8>) -> Self {
         match kind {
             Mappable => Self::Mappable(tensorway::Mappable::from_slice(&bytes).unwrap()),
@@ -58,10 +66,12 @@ impl Held {
         }
     }
 
+    /// One of zeros.
     pub fn zeroed(kind: MemoryKind, length: usize) -> Self {
         Self::new(kind, vec![0; length])
     }
 
+    /// One of [`noise`].
     pub fn noise(kind: MemoryKind, seed: u64, length: usize) -> Self {
         Self::new(kind, noise(seed, length))
     }
@@ -93,6 +103,7 @@ impl std::fmt::Debug for Held {
     }
 }
 
+/// Seeded bytes.
 pub fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     fastrand::Rng::with_seed(seed).fill(&mut bytes);

@@ -90,7 +90,9 @@ fn every_size_crosses_between_all_kinds_of_memory_by_the_promised_method(role: R
     let mut rank = role.join()?;
     let small = rank.report.small_bytes_max as usize;
     // Headers shift a frame's boundary by some tens of bytes.
-    let around = role.link.boundaries.iter().flat_map(|&boundary| {
+    let listed = role.link.boundaries.iter().copied();
+    let boundaries = listed.filter(|&it| it != small).chain([small]);
+    let around = boundaries.flat_map(|boundary| {
         let reach = if boundary < small {
             role.link.scale(72)
         } else {

@@ -11,7 +11,9 @@ use super::Process;
 /// The hosts' addresses, as they stand before a port.
 pub type Hosts = [&'static str; 2];
 
+/// Over IPv4.
 pub const IPV4: Hosts = ["192.0.2.1", "192.0.2.2"];
+/// Over IPv6.
 pub const IPV6: Hosts = ["[2001:db8::1]", "[2001:db8::2]"];
 
 /// Runs its arguments on a new first host.

@@ -1,5 +1,7 @@
 //! Runs each scenario on each link, by executing this program again for every rank.
 
+mod link;
+mod meeting;
 mod memory;
 pub mod network;
 mod rank;
@@ -13,8 +15,10 @@ use std::time::{Duration, Instant};
 
 use libtest_mimic::{Arguments, Failed, Trial};
 use rustix::process::Signal;
-use tensorway::{Availability, Config, Job, Member};
+use tensorway::{Availability, Job, Member};
 
+pub use link::{Connect, Link};
+pub use meeting::Meeting;
 pub use memory::{Held, KINDS, PAIRS, Storage, assert_same, endless, noise};
 pub use rank::{Rank, Role, lost, soon};
 pub use unchecked::fork;
@@ -27,33 +31,8 @@ const TRIAL: &str = "CONFORMANCE_TRIAL";
 const CONDUCT: &str = "CONFORMANCE_CONDUCT";
 const HANG: Duration = Duration::from_secs(90);
 
+/// What a scenario gives. A wrong value panics.
 pub type Outcome = anyhow::Result<()>;
-
-/// One instantiation of the suite.
-pub struct Link {
-    /// What its trials' names start with.
-    pub name: &'static str,
-    /// What the path report calls the link between each rank and the next.
-    pub reported: &'static str,
-    /// The two hosts that its ranks are on in turn, unless all are on this one.
-    pub hosts: Option<network::Hosts>,
-    /// Makes an endpoint use this link.
-    pub configure: fn(&mut Config),
-    /// The message lengths near which the link changes its ways.
-    pub boundaries: &'static [usize],
-    pub suites: &'static [&'static [Scenario]],
-    /// With one rank, that rank both sends and receives.
-    pub ranks_max: u32,
-    /// By how much long scenarios are cut, unless `CONFORMANCE_FULL` is set.
-    pub slowness: usize,
-}
-
-impl Link {
-    /// How much of some work a scenario does.
-    pub fn scale(&self, amount: usize) -> usize {
-        amount.div_ceil(if is_full() { 1 } else { self.slowness })
-    }
-}
 
 fn is_full() -> bool {
     std::env::var_os("CONFORMANCE_FULL").is_some()
@@ -64,15 +43,21 @@ fn guard(limit: Duration) -> Instant {
     Instant::now() + limit * if is_full() { 20 } else { 1 }
 }
 
+/// One test, for any link that lists it.
 pub struct Scenario {
+    /// What its trial is called, after the link's name.
     pub name: &'static str,
+    /// How many processes play it.
     pub ranks: u32,
+    /// What each of them runs.
     pub play: fn(Role) -> Outcome,
 }
 
-/// Lists a module's scenarios, each with its number of ranks.
-macro_rules! scenarios {
+#[doc(hidden)]
+#[macro_export]
+macro_rules! list_scenarios {
     ($($ranks:literal => $play:ident,)*) => {
+        /// This module's scenarios.
         pub const SCENARIOS: &[$crate::harness::Scenario] = &[$($crate::harness::Scenario {
             name: stringify!($play),
             ranks: $ranks,
@@ -80,7 +65,9 @@ macro_rules! scenarios {
         }),*];
     };
 }
-pub(crate) use scenarios;
+/// Lists a module's scenarios, each with its number of ranks.
+#[doc(inline)]
+pub use list_scenarios as scenarios;
 
 /// Ends a scenario whose prerequisite is missing.
 pub fn skip(reason: &str) -> Outcome {
@@ -90,6 +77,8 @@ pub fn skip(reason: &str) -> Outcome {
     Ok(())
 }
 
+/// Runs the suite on `links`. It takes the arguments of any Rust test program, and its tests are
+/// called `link::scenario`.
 pub fn main(links: &'static [Link]) -> ExitCode {
     let mut trials = links.iter().flat_map(|link| {
         let scenarios = link.suites.iter().copied().flatten();

@@ -51,7 +51,7 @@ fn a_death_ends_every_request_that_involves_the_peer_and_no_other(role: Role) ->
         assert_eq!(rank.probe(peer), Err(error));
         assert_eq!(
             error.to_string(),
-            format!("peer {victim} is gone: its process ended without closing")
+            format!("{peer} is gone: its process ended without closing")
         );
     }
     rank.send((survivor, 0), b"")?;
@@ -86,7 +86,9 @@ fn a_death_wakes_a_sleeping_wait(role: Role) -> Outcome {
 fn messages_that_had_arrived_outlive_their_sender(role: Role) -> Outcome {
     let mut rank = role.join()?;
     let other = rank.other();
-    let message = |tag: u64| vec![tag; [1, 100, 5000][tag as usize % 3]];
+    // Four messages of each length must all be small, and fit the link together.
+    let longest = (role.link.buffered_bytes / 6).min(rank.report.small_bytes_max as usize) / 8;
+    let message = |tag: u64| vec![tag; [1, longest / 50, longest][tag as usize % 3]];
     if rank.is_last() {
         rank.freeze()?;
         for tag in 0..12 {

@@ -57,6 +57,7 @@ fn a_borrowed_send_returns_from_a_stopped_peer_and_is_not_read_afterwards(role: 
     Ok(rank.endpoint.close()?)
 }
 
+/// The scenario of this name, for a link that plays it in other conditions too.
 pub fn a_borrowed_receive_returns_from_a_stopped_peer_and_is_not_written_afterwards(
     role: Role,
 ) -> Outcome {
@@ -120,7 +121,7 @@ fn a_send_that_a_full_link_cuts_short_leaves_the_next_whole(role: Role) -> Outco
         }
         // A link that gathers frames may have had all of the send that was abandoned.
         if rank.receive_until(other, &mut bytes, shortly()).is_ok() {
-            assert!(["tcp", "verbs"].contains(&rank.report.link));
+            assert_ne!(rank.report.link, "shm");
             assert_same(&bytes, &noise(count, bytes.len()), count);
         }
     }
