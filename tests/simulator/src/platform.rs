@@ -61,6 +61,9 @@ impl<T> Bounded<T> {
 }
 
 impl<T> Table<T> for Bounded<T> {
+    /// So that deep queues are matched in batches, as on a host.
+    const PREFETCHES: bool = true;
+
     fn items(&self) -> &[T] {
         &self.items
     }

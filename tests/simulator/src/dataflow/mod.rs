@@ -10,7 +10,7 @@ mod reference;
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use tensorway_core::dataflow::{Arena, Capacity, Exchange, Flow, Promise, Value};
+use tensorway_core::dataflow::{Arena, Capacity, Exchange, Flow, Promise, Source, Value};
 use tensorway_core::{BLOCK_BYTES, Limits, Peer, RequestId};
 
 use crate::cluster::{TURNS_MAX, Turn};
@@ -35,6 +35,7 @@ pub fn simulate_dataflow(choices: Choices) -> Coverage {
         run.call(node, call);
         run.take_turns();
     }
+    run.check_reports();
     run.heal();
     run.check()
 }
@@ -181,6 +182,27 @@ impl Run {
             self.cluster.engine(node);
         }
         is_busy
+    }
+
+    /// Each flow can say what every pending value will come from, and what every op waits for.
+    fn check_reports(&self) {
+        for entry in self.program.iter().filter(|it| !it.handle.is_void()) {
+            assert_eq!(entry.handle.source().is_some(), entry.handle.is_pending());
+        }
+        for node in &self.nodes {
+            let sources = Vec::from_iter(node.flow.sources());
+            assert_eq!(node.flow.jobs().count() as u32, node.flow.usage().ops);
+            for job in node.flow.jobs() {
+                let awaited = job.awaited().map(|it| it.slot);
+                assert_eq!(awaited.is_some(), job.missing() > 0);
+                assert!(awaited.is_none_or(|slot| sources.iter().any(|it| it.0 == slot)));
+            }
+            for (_, source) in sources {
+                if let (Source::Transfer(number), Some(exchange)) = (source, &node.exchange) {
+                    assert!(exchange.waits_for(number).is_some());
+                }
+            }
+        }
     }
 
     /// Settles every promise, and lets everything run until nothing is left to do.

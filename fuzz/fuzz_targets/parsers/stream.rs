@@ -1,8 +1,5 @@
 //! Stream framing: any bytes in any portions are safe to read, and what is written is what is read.
 
-#![no_main]
-
-use libfuzzer_sys::fuzz_target;
 use tensorway_core::link::stream::{Front, HEADER_BYTES, Inbox, OVERHEAD_BYTES, Outbox};
 
 /// Small, so that short inputs fill the boxes and make them move their bytes.
@@ -67,7 +64,7 @@ fn write_and_read(script: &[u8]) {
     assert_eq!(expected, read(&stream, 7));
 }
 
-fuzz_target!(|bytes: &[u8]| {
+pub fn run(bytes: &[u8]) {
     let frames = read(bytes, usize::MAX);
     assert!(
         frames
@@ -76,4 +73,4 @@ fuzz_target!(|bytes: &[u8]| {
     );
     assert_eq!(frames, read(bytes, 1), "the portions made a difference");
     write_and_read(bytes);
-});
+}

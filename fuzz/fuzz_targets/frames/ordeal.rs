@@ -6,7 +6,11 @@ use tensorway_core::{Description, Engine, Limits, Outgoing, Pattern, Peer, Reque
 use tensorway_simulator::{Choices, Cluster, Contact, GpuModel, Memory, Model, Simulated, Traits};
 
 pub const REQUESTS: u32 = 24;
+/// More receives than the engine matches one at a time.
+const DEEP: u32 = 1040;
 pub const LENGTHS: [usize; 5] = [0, 8, 200, 1500, 3000];
+
+const CALLS: usize = 16;
 
 /// What a target chooses.
 pub struct Ordeal {
@@ -29,6 +33,7 @@ impl Ordeal {
             bridges: input.pick(&[None, Some(true)]),
             ..Model::FRAMES
         };
+        let depth = if input.one_in(256) { DEEP } else { 0 };
         let nodes = [false, true].map(|is_liar| {
             let (unexpected_messages, unexpected_bytes) =
                 input.pick(&[(4, 4096), (1, 256), (0, 0)]);
@@ -36,7 +41,7 @@ impl Ordeal {
                 peers: 1,
                 links: 1,
                 devices: 2,
-                requests: REQUESTS,
+                requests: REQUESTS + depth,
                 descriptions: 4,
                 unexpected_messages,
                 unexpected_bytes,
@@ -65,14 +70,21 @@ impl Ordeal {
         for kind in 0..5 {
             post(&mut cluster, victim, kind, input);
         }
+        for number in 0..depth {
+            // The first two never match, so that the others are looked up in the index.
+            let from = (victim.peer, if number < 2 { 2 } else { number as u64 % 2 });
+            let memory = Memory::blank(8, Traits::HOST);
+            _ = cluster.engine(victim.node).receive(from.into(), memory);
+        }
         while !input.is_spent() {
-            match input.below(8) {
-                0 => post(&mut cluster, victim, input.below(11), input),
+            match input.below(9) {
+                0 => post(&mut cluster, victim, input.below(CALLS), input),
                 // Honest traffic reaches states that forged frames alone would take long to find.
-                1 => post(&mut cluster, liar, input.below(11), input),
+                1 => post(&mut cluster, liar, input.below(CALLS), input),
                 2 => cluster.settle(),
                 3 => cluster.settle_without(&[liar.node]),
                 4 => cluster.take_turns(input.below(32)),
+                5 => check_reports(cluster.engine(victim.node), victim.peer),
                 _ => cluster.forge(victim, &(self.frame)(input)),
             }
         }
@@ -81,6 +93,16 @@ impl Ordeal {
         cluster.settle();
 
         let engine = cluster.engine(victim.node);
+        let loss = engine.has_joined(victim.peer).expect_err("it is dead");
+        assert!(loss.to_string().starts_with(&victim.peer.to_string()));
+        assert_eq!(
+            (engine.peers().next(), engine.is_transferring()),
+            (None, false)
+        );
+        assert_eq!(
+            engine.has_untold_death(),
+            engine.take_untold_death().is_some()
+        );
         engine.close();
         for pending in engine.pending().collect::<Vec<_>>() {
             assert!(
@@ -93,6 +115,19 @@ impl Ordeal {
         assert!(buffers.iter().all(|buffer| buffer.is_released()));
         assert!(!cluster.gpus().has_outbox(victim.node));
     }
+}
+
+/// Whatever the peer has sent, the engine can say what it is doing, and does not contradict itself.
+fn check_reports(engine: &Engine<Simulated>, peer: Peer) {
+    for pending in engine.pending().take(REQUESTS as usize) {
+        assert!(pending.to_string().contains("waits for"));
+        let is_detached = engine.describe(pending.id).is_none();
+        assert_eq!(engine.moved(pending.id).is_err(), is_detached);
+        let is_open = pending.waits_for == Wait::Message && pending.pattern.source.is_none();
+        assert!(!is_open || engine.awaits_any_source());
+    }
+    assert!(engine.device_paths(peer).count() <= 9);
+    assert!(engine.has_joined(peer) != Ok(true) || engine.has_ever_joined(peer));
 }
 
 /// Refusals are as good as successes here, so results are dropped.
@@ -123,6 +158,18 @@ fn call(
         7 => _ = engine.abandon(id).and_then(|()| engine.take(id)),
         8 => _ = (engine.take_envelope(id), engine.receive_claimed(id, memory)),
         9 => _ = engine.detach(id),
+        10 => _ = engine.reject(id),
+        11 => _ = engine.send(&to.failed(7), memory),
+        12 => _ = engine.try_send_unless_gathered(&to, &[0; 8]),
+        13 => _ = engine.discard_plain(id),
+        14 => {
+            let may_come_back = engine.can_take(id);
+            let taken = engine.take(id).ok().flatten();
+            assert!(taken.is_none() || may_come_back);
+            if let Some(Err(error)) = taken.map(|it| it.result()) {
+                assert!(!error.to_string().is_empty());
+            }
+        }
         _ => engine.close(),
     }
 }

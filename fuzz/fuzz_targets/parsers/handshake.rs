@@ -3,9 +3,6 @@
 //! An end must trust its peer exactly when the keys are equal and nothing that the proof covers
 //! was changed.
 
-#![no_main]
-
-use libfuzzer_sys::fuzz_target;
 use tensorway_bootstrap::handshake::{Handshake, Role, Step};
 use tensorway_bootstrap::{Introduction, Key};
 
@@ -25,7 +22,7 @@ fn deliver(end: &mut Handshake, mut bytes: &[u8], piece: usize) -> Option<Step> 
     None
 }
 
-fuzz_target!(|data: &[u8]| {
+pub fn run(data: &[u8]) {
     let [choices, piece, offset, rest @ ..] = data else {
         return;
     };
@@ -59,4 +56,4 @@ fuzz_target!(|data: &[u8]| {
     // On a stream, what follows the proof is the link's.
     let is_intact = received == sent || (piece > 0 && received.starts_with(&sent));
     assert_eq!(is_trusted, same_key && is_intact);
-});
+}
