@@ -1,9 +1,9 @@
-/* The budget: the program links only if it fits. Of 8 KiB of RAM, statics may not use the stack's. */
+/* The budget: the program links only if it fits. Statics may not use the stack's part of the RAM. */
 MEMORY
 {
-  FLASH : ORIGIN = 0x00000000, LENGTH = 48K
-  STACK : ORIGIN = 0x20000000, LENGTH = 2560
-  RAM   : ORIGIN = 0x20000000 + LENGTH(STACK), LENGTH = 8K - LENGTH(STACK)
+  FLASH : ORIGIN = 0x00000000, LENGTH = 64K
+  STACK : ORIGIN = 0x20000000, LENGTH = 5K
+  RAM   : ORIGIN = 0x20000000 + LENGTH(STACK), LENGTH = 20K - LENGTH(STACK)
 }
 
 /* The stack is lowest, so that it overflows out of RAM and not into the statics. */

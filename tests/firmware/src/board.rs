@@ -1,16 +1,23 @@
-//! The types that the firmware's engine is built from.
+//! The engine's types, and how the main loop shares it with the UART's interrupt handler.
+//!
+//! Only the handler polls. So bytes move, and messages are matched, while the main loop computes.
 
-use heapless::VecView;
-use tensorway_core::{Buffer, NoDevice, Platform, StaticTables};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU32};
 
-use crate::serial::Serial;
+use tensorway_core::heapless::VecView;
+use tensorway_core::link::{Progress, Serial};
+use tensorway_core::{Engine, Guarded, NoDevice, Platform, StaticTables, Time};
+
+use crate::bytes::Bytes;
+use crate::hardware::{self, Uart};
 
 pub struct Board;
 
 impl Platform for Board {
     type Table<T: 'static> = &'static mut VecView<T>;
     type Buffer = Bytes;
-    type Link = Serial;
+    type Link = Serial<Uart, &'static mut [u8]>;
     type Devices = NoDevice;
 }
 
@@ -20,22 +27,37 @@ impl StaticTables for Board {
     }
 }
 
-/// The first `length` bytes of some static room.
-pub struct Bytes {
-    pub room: &'static mut [u8],
-    pub length: usize,
+pub static ENGINE: Guarded<Board> = Guarded::new();
+/// Whether the handler has done anything since the main loop last slept.
+static HAS_NEWS: AtomicBool = AtomicBool::new(false);
+static TICKS: AtomicU32 = AtomicU32::new(0);
+
+/// Runs in the timer's handler.
+pub fn tick() {
+    TICKS.fetch_add(1, Relaxed);
 }
 
-impl Buffer for Bytes {
-    fn length(&self) -> u64 {
-        self.length as u64
+/// Runs in the UART's handler.
+pub fn poll() {
+    let now = Time(u64::from(TICKS.load(Relaxed)) * hardware::TICK_NANOSECONDS);
+    while ENGINE.with(|engine| engine.poll(now)) == Some(Progress::Busy) {
+        HAS_NEWS.store(true, Relaxed);
     }
+}
 
-    fn read(&self, position: u64, into: &mut [u8]) {
-        into.copy_from_slice(&self.room[position as usize..][..into.len()]);
-    }
+/// Gives the main loop the engine, with interrupts off. A poll follows, as one must after any call.
+pub fn with<R>(action: impl FnOnce(&mut Engine<Board>) -> R) -> R {
+    let result = ENGINE.with(action);
+    Uart::raise_interrupt();
+    result.expect("the engine is installed, and calls do not nest")
+}
 
-    fn write(&mut self, position: u64, from: &[u8]) {
-        self.room[position as usize..][..from.len()].copy_from_slice(from);
-    }
+/// Returns when a poll may have changed something.
+pub fn sleep() {
+    // An interrupt that is masked still ends the wait, so none slips in after the test.
+    cortex_m::interrupt::free(|_| {
+        if !HAS_NEWS.swap(false, Relaxed) {
+            cortex_m::asm::wfi();
+        }
+    });
 }

@@ -1,45 +1,52 @@
-//! Firmware that echoes one peer's messages, with no allocator. It links only within the budget in
-//! `memory.x`, so `cargo build --release` in this folder is the test.
+//! Firmware with no allocator, which serves one host on its UART as [`service`] describes. It links
+//! only within the budget in `memory.x`, and `tests/embedding` runs it under QEMU.
 
 #![no_std]
 #![no_main]
 
 mod board;
-mod serial;
-mod uart;
+mod bytes;
+mod hardware;
+mod inspection;
+mod service;
+mod stage;
 
 use cortex_m::peripheral::SCB;
-use cortex_m_rt::{entry, exception};
-use static_cell::ConstStaticCell;
-use tensorway_core::{
-    Engine, Error, FixedStorage, Guarded, Outgoing, Pattern, Peer, RequestId, Status, Time,
-};
+use cortex_m_rt::entry;
+use tensorway_core::dataflow::{FixedExchange, FixedFlow};
+use tensorway_core::link::{SERIAL_ROOM_BYTES_MIN, Serial};
+use tensorway_core::{Engine, Error, FixedStorage, LinkId, Peer};
 
-use board::{Board, Bytes};
-use serial::{Frame, Serial};
-use uart::Uart;
+use board::{Board, ENGINE};
+use hardware::Uart;
+use stage::Stage;
 
-const ROOM_BYTES: usize = 128;
-const CYCLES_PER_POLL: u32 = 25_000;
-
-/// One peer, two requests, one description, and two unexpected messages in one block.
-static STORAGE: ConstStaticCell<FixedStorage<Board, 1, 2, 1, 2, 1>> =
-    ConstStaticCell::new(FixedStorage::new());
-static FRAMES: ConstStaticCell<[Frame; 2]> = ConstStaticCell::new([const { Frame::new() }; 2]);
-static ROOM: ConstStaticCell<[u8; ROOM_BYTES]> = ConstStaticCell::new([0; ROOM_BYTES]);
-static ENGINE: Guarded<Board> = Guarded::new();
+/// One peer, five requests, four descriptions, and four unexpected messages in four blocks.
+type Tables = FixedStorage<Board, 1, 5, 4, 4, 4>;
+type Rooms = [[u8; SERIAL_ROOM_BYTES_MIN]; 2];
 
 #[entry]
 fn main() -> ! {
-    // Whatever ended the conversation, a reset starts the next.
-    let _ = start().and_then(echo);
-    SCB::sys_reset()
-}
+    // `entry` turns each into a `&'static mut`. A flow is for one thread, so no other static holds it.
+    static mut TABLES: Tables = FixedStorage::new();
+    static mut ROOMS: Rooms = [[0; _]; _];
+    static mut FLOW: FixedFlow<Board, 6, 2, 5> = FixedFlow::new();
+    static mut EXCHANGE: FixedExchange<Board, 4> = FixedExchange::new();
 
-#[exception]
-fn SysTick() {
-    // The link has no timers, so the time may stand still.
-    ENGINE.with(|engine| engine.poll(Time(0)));
+    if let Ok((link, host)) = start(TABLES, ROOMS) {
+        let mut stage = Stage {
+            flow: FLOW.flow(Board),
+            exchange: EXCHANGE.exchange(),
+            host,
+        };
+        while inspection::answer(&mut stage).is_ok() {}
+        board::with(Engine::close);
+        while !board::with(|engine| engine.link(link).is_spent()) {
+            board::sleep();
+        }
+    }
+    // A stream carries one connection, so a reset starts the next.
+    SCB::sys_reset()
 }
 
 #[panic_handler]
@@ -49,73 +56,19 @@ fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
 
 /// Not inlined, so that the engine's first place on the stack is free again afterwards.
 #[inline(never)]
-fn start() -> Result<Peer, Error> {
-    ENGINE.install(Engine::new(STORAGE.take().storage(), 0));
-    let peer = with(|engine| {
-        let link = engine.add_link(Serial::new(Uart::enable(), FRAMES.take()))?;
-        engine.add_peer(link)
-    });
-    let mut timer = cortex_m::Peripherals::take()
-        .expect("it is taken once")
-        .SYST;
-    timer.set_reload(CYCLES_PER_POLL);
-    timer.enable_interrupt();
-    timer.enable_counter();
-    peer
-}
-
-/// Waits for a greeting, and then sends back each message that fits the room.
-fn echo(peer: Peer) -> Result<(), Error> {
-    let mut bytes = Bytes {
-        room: ROOM.take(),
-        length: ROOM_BYTES,
-    };
-    let greeting = with(|engine| engine.receive(peer.into(), bytes)).map_err(|it| it.reason)?;
-    bytes = finish(greeting)?;
-    loop {
-        let claim = with(|engine| engine.claim(Pattern::from(peer)))?;
-        let Status { tag, length, .. } = claimed(claim)?;
-        if length > ROOM_BYTES as u64 {
-            with(|engine| engine.reject(claim))?;
-            continue;
-        }
-        bytes.length = length as usize;
-        with(|engine| engine.receive_claimed(claim, bytes)).map_err(|it| it.reason)?;
-        bytes = finish(claim)?;
-        let send = with(|engine| engine.send(&Outgoing::new(peer, tag), bytes));
-        bytes = finish(send.map_err(|it| it.reason)?)?;
-    }
-}
-
-fn with<R>(action: impl FnOnce(&mut Engine<Board>) -> R) -> R {
-    ENGINE
-        .with(action)
-        .expect("the engine is installed, and calls do not nest")
-}
-
-fn sleep_until_finished(id: RequestId) -> Result<(), Error> {
-    while !with(|engine| engine.is_finished(id))? {
+fn start(tables: &'static mut Tables, rooms: &'static mut Rooms) -> Result<(LinkId, Peer), Error> {
+    let peripherals = cortex_m::Peripherals::take().expect("they are taken once");
+    let uart = Uart::enable();
+    hardware::start_timer(peripherals.SYST);
+    // The host speaks first, because bytes are lost while it does not have the port open.
+    while !uart.has_byte() {
         cortex_m::asm::wfi();
     }
-    Ok(())
-}
-
-fn finish(id: RequestId) -> Result<Bytes, Error> {
-    sleep_until_finished(id)?;
-    let completion = with(|engine| engine.take(id))?.expect("it has finished");
-    completion.into_result().map(|(bytes, _)| bytes)
-}
-
-fn claimed(claim: RequestId) -> Result<Status, Error> {
-    sleep_until_finished(claim)?;
-    with(|engine| status_of(engine, claim))
-}
-
-/// Not inlined, so that an envelope is never on the stack while the interrupt handler polls.
-#[inline(never)]
-fn status_of(engine: &mut Engine<Board>, claim: RequestId) -> Result<Status, Error> {
-    Ok(engine
-        .take_envelope(claim)?
-        .expect("it has finished")
-        .status)
+    ENGINE.install(Engine::new(tables.storage(), 0));
+    let started = board::with(|engine| {
+        let link = engine.add_link(Serial::new(uart, 0, rooms.each_mut().map(|it| &mut it[..])))?;
+        Ok((link, engine.add_peer(link)?))
+    });
+    Uart::unmask_interrupts();
+    started
 }
