@@ -127,6 +127,8 @@ pub enum Cause {
     Forked,
     /// The peer broke the protocol.
     Protocol(Violation),
+    /// RDMA is required, and one end may not lock the memory for it.
+    Memlock,
     /// The operating system refused something that the connection needs, with this error number.
     System(i32),
 }
@@ -255,12 +257,13 @@ impl fmt::Display for Limit {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
+            // `ENOMEM`, `ENFILE` and `EMFILE` have these numbers on every Unix.
+            Self::System(12) => "this process is out of memory for the connection (ulimit -v, -d)",
+            Self::System(23 | 24) => "this process has too many open files to connect (ulimit -n)",
             Self::System(number) => {
-                return write!(
-                    f,
-                    "the system refused memory or a descriptor (os error {number})"
-                );
+                return write!(f, "the system refused the connection (os error {number})");
             }
+            Self::Memlock => "RDMA needs more locked memory than one end may have (ulimit -l)",
             Self::Closed => "it closed its endpoint",
             Self::Died => "its process ended without closing",
             Self::Disconnected => "this side disconnected it",

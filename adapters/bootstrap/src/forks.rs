@@ -7,7 +7,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 
 /// Linux's default ceiling on descriptor numbers.
 const DESCRIPTORS_MAX: usize = 1 << 20;
@@ -17,11 +17,11 @@ static HELD: [AtomicU64; DESCRIPTORS_MAX / 64] = [const { AtomicU64::new(0) }; _
 static WORDS_USED: AtomicUsize = AtomicUsize::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
 /// What a child gets in each socket's place, so that the number stays its owner's.
-static PLACEHOLDER: OnceLock<io::Result<OwnedFd>> = OnceLock::new();
+static PLACEHOLDER: OnceLock<OwnedFd> = OnceLock::new();
 
 extern "C" fn after_fork_in_child() {
     FORKS.fetch_add(1, Relaxed);
-    let Some(Ok(placeholder)) = PLACEHOLDER.get() else {
+    let Some(placeholder) = PLACEHOLDER.get() else {
         return;
     };
     for (index, word) in HELD[..WORDS_USED.load(SeqCst)].iter().enumerate() {
@@ -42,18 +42,21 @@ pub struct Lineage(u32);
 impl Lineage {
     /// This process's. From the first call on, a forked child keeps no [`Socket`].
     pub fn new() -> io::Result<Self> {
-        let installed = PLACEHOLDER.get_or_init(|| {
-            let placeholder = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC)?;
-            // SAFETY: the handler uses only atomics and a call that is safe after a fork.
-            match unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) } {
-                0 => Ok(placeholder),
-                number => Err(io::Error::from_raw_os_error(number)),
-            }
-        });
-        match installed {
-            Ok(_) => Ok(Self(FORKS.load(Relaxed))),
-            Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+        static IS_INSTALLED: AtomicBool = AtomicBool::new(false);
+        // A failure is not kept, because a shortage of descriptors or of memory may pass.
+        if PLACEHOLDER.get().is_none() {
+            let flags = rustix::event::EventfdFlags::CLOEXEC;
+            let _ = PLACEHOLDER.set(rustix::event::eventfd(0, flags)?);
         }
+        if !IS_INSTALLED.load(SeqCst) {
+            // SAFETY: the handler uses only atomics and a call that is safe after a fork. If two
+            // threads install it at once, running it twice does no harm.
+            match unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) } {
+                0 => IS_INSTALLED.store(true, SeqCst),
+                number => return Err(io::Error::from_raw_os_error(number)),
+            }
+        }
+        Ok(Self(FORKS.load(Relaxed)))
     }
 
     /// Whether this process is a forked child of the one that made it.

@@ -107,15 +107,25 @@ impl Config {
         }
     }
 
+    fn dropped_bytes(&self) -> u64 {
+        u64::from(self.limits.requests) * size_of::<RequestId>() as u64
+    }
+
+    /// What an endpoint allocates after its tables and its shared-memory link, before any connection.
+    pub(crate) fn list_bytes(&self) -> u64 {
+        let peers = self.limits.peers;
+        let buffers = 2 * u64::from(peers) * tensorway_tcp::PEER_BYTES as u64;
+        TcpLink::<Buffer>::bytes(peers) - buffers + self.dropped_bytes()
+    }
+
     /// The memory that these limits call for.
     pub fn footprint(&self) -> Footprint {
         let peers = self.limits.peers;
         let links =
             ShmLink::<Buffer>::bytes(peers) + TcpLink::<Buffer>::bytes(peers) + rdma::bytes(peers);
-        let dropped = u64::from(self.limits.requests) * size_of::<RequestId>() as u64;
         let extra = (LOOPBACK_BYTES + PADDING_BYTES) as u64;
         let table_bytes = self.limits.bytes::<Host>().saturating_add(extra);
-        let private_bytes = table_bytes.saturating_add(links + dropped);
+        let private_bytes = table_bytes.saturating_add(links + self.dropped_bytes());
         let shared_bytes_per_peer = PAIR_BYTES as u64;
         let shared_bytes = shared_bytes_per_peer * u64::from(peers.saturating_sub(1));
         let pool = self.staging_pool();

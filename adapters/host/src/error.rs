@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use rustix::io::Errno;
+
 use crate::{BootstrapError, Error, Pending};
 
 /// Why an endpoint or a connection was not made.
@@ -15,7 +17,7 @@ pub enum SetupError {
     #[error(transparent)]
     Engine(#[from] Error),
     /// The system refused something.
-    #[error("shared memory cannot be set up: {0}")]
+    #[error("the endpoint cannot be set up: {}{}", .0, remedy(.0))]
     System(#[from] std::io::Error),
     /// Some of a job's ranks never came.
     #[error("ranks {ranks:?} did not join within {timeout:?}{}",
@@ -65,6 +67,17 @@ pub enum SetupError {
     /// A forked child used its copy of an endpoint.
     #[error("the endpoint belongs to the process that forked this one: make a new one")]
     Forked,
+}
+
+fn remedy(error: &std::io::Error) -> &'static str {
+    match Errno::from_io_error(error) {
+        Some(Errno::MFILE | Errno::NFILE) => "; close some or raise the limit (ulimit -n)",
+        Some(Errno::AGAIN) => "; under mlockall, raise the limit on locked memory (ulimit -l)",
+        _ if error.kind() == std::io::ErrorKind::OutOfMemory => {
+            "; lower the limits in its configuration, or raise the process's (ulimit -v, -d)"
+        }
+        _ => "",
+    }
 }
 
 impl From<BootstrapError> for SetupError {

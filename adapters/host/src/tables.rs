@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use tensorway_core::{Reserve, Table};
+use tensorway_core::{Error, Limits, Reserve, Storage, Table};
 
 use crate::SetupError;
 use crate::platform::Host;
@@ -78,6 +78,30 @@ impl Span {
 pub(crate) enum Source {
     Heap,
     Block(Span),
+}
+
+impl Source {
+    /// An engine's tables. It tells a limit that is invalid from one that there is no memory for.
+    pub fn storage(&mut self, limits: Limits) -> Result<Storage<Host>, SetupError> {
+        struct Watched<'a>(&'a mut Source, bool);
+
+        impl Reserve<Host> for Watched<'_> {
+            fn reserve<T: 'static>(&mut self, capacity: usize) -> Option<Reserved<T>> {
+                let table = self.0.reserve(capacity);
+                self.1 = table.is_none();
+                table
+            }
+        }
+
+        let mut watched = Watched(self, false);
+        Storage::reserve(limits, &mut watched).map_err(|error| match error {
+            Error::BadLimit(limit) if watched.1 => {
+                let words = format!("out of memory for the table that {limit} calls for");
+                std::io::Error::new(std::io::ErrorKind::OutOfMemory, words).into()
+            }
+            error => error.into(),
+        })
+    }
 }
 
 impl Reserve<Host> for Source {

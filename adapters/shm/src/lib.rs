@@ -18,7 +18,7 @@ pub use connection::Reach;
 pub use identities::Identities;
 pub use link::{MAPPABLE_SMALL_BYTES_MAX, SMALL_BYTES_MAX, ShmLink};
 pub use memory::{
-    Addressable, Mappable, Plan, Target, View, copy_bytes, copy_kernel, identify,
+    Addressable, Mappable, Plan, Target, View, check_room, copy_bytes, copy_kernel, identify,
     prefer_huge_pages, prefetch,
 };
 pub use pair::PAIR_BYTES;

@@ -13,7 +13,7 @@ use tensorway_core::link::{Link, LinkEvent, Methods, Move, Offer, Progress, Step
 use tensorway_core::{Cause, RequestId, Time};
 
 use crate::connection::{Connection, Reach, Stage, system};
-use crate::memory::{Addressable, ForkGuard};
+use crate::memory::{Addressable, ForkGuard, check_room};
 use crate::moves::{self, Events};
 use crate::pair::{Frames, MOVES_MAX};
 use crate::setup::{Greeting, Identity};
@@ -77,6 +77,7 @@ impl<B: Addressable> ShmLink<B> {
             EventData::new_u64(ALARM),
             EventFlags::IN | EventFlags::ET,
         )?;
+        check_room(Self::bytes(peers))?;
         Ok(Self {
             ports: (0..peers).map(|_| Port::Vacant).collect(),
             polled: Vec::with_capacity(peers as usize),

@@ -42,6 +42,8 @@ pub use counts::Counts;
 #[cfg(feature = "verbs")]
 pub use link::{Outcome, Report, VerbsLink};
 #[cfg(feature = "verbs")]
+pub use memlock::blames_memlock;
+#[cfg(feature = "verbs")]
 pub use memory::{Allocation, Registrable};
 pub use settings::Settings;
 

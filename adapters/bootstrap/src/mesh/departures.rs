@@ -62,9 +62,12 @@ impl Mesh {
     }
 
     pub(super) fn miss(&mut self, rank: u32, error: Error, now: Instant) {
+        let may_have_gone = !matches!(error, Error::TooManyOpenFiles { .. })
+            && self.roster.lines.is_some()
+            && self.transport(rank) == Transport::Tcp;
         if self.closed.contains(&rank) {
             self.decide(rank, Fate::Closed);
-        } else if self.roster.lines.is_some() && self.transport(rank) == Transport::Tcp {
+        } else if may_have_gone {
             let until = now + INQUEST;
             self.attempts
                 .insert(rank, Attempt::Vanished { until, error });

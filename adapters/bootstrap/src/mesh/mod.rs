@@ -66,6 +66,8 @@ pub struct Mesh {
     fates: VecDeque<(u32, Fate)>,
     /// Why the last caller was turned away.
     refusal: Option<Error>,
+    /// Since when a caller has waited for a descriptor.
+    starved_since: Option<Instant>,
     roll_call_at: Option<Instant>,
     presence: Presence,
     /// A time in the past, to wake at while something waits in a queue.
@@ -100,6 +102,7 @@ impl Mesh {
             closed: BTreeSet::new(),
             fates: VecDeque::new(),
             refusal: None,
+            starved_since: None,
             roll_call_at: Some(created + ROLL_CALL),
             presence: Presence::Staying,
             created,
@@ -208,6 +211,7 @@ impl Mesh {
         if self.fates.is_empty() {
             self.hear_departures();
             self.pair(now);
+            self.end_starvation(now);
             self.hear_farewells();
             self.end_vanished(now);
             self.call_roll(now);

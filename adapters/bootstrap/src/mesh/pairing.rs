@@ -49,7 +49,12 @@ impl Mesh {
                 Some(Outcome::Failed {
                     ticket: None,
                     error,
-                }) => self.refusal = Some(turned_away(error)),
+                }) => {
+                    if let Error::TooManyOpenFiles { .. } = error {
+                        self.starved_since = Some(now);
+                    }
+                    self.refusal = Some(turned_away(error));
+                }
             }
         }
         let offered = self
@@ -58,6 +63,21 @@ impl Mesh {
         for (rank, attempt) in offered.collect::<Vec<_>>() {
             if let Attempt::Offered(socket) = attempt {
                 self.read_verdict(rank, socket, now);
+            }
+        }
+    }
+
+    /// A rank's dial waits for as long as it takes, so one that there is no descriptor to accept
+    /// must be refused: at once while the job forms, and later if the shortage lasts.
+    pub(super) fn end_starvation(&mut self, now: Instant) {
+        let is_failing = self.roster.switchboard.is_failing();
+        self.starved_since = self.starved_since.filter(|_| is_failing);
+        let is_forming = || (self.attempts.values()).any(|it| matches!(it, Attempt::Expected));
+        if (self.starved_since).is_some_and(|since| now - since >= self.silence || is_forming()) {
+            self.roster.switchboard.stop_listening_everywhere();
+            for rank in Vec::from_iter(self.undecided()) {
+                let action = "accept a rank's connection";
+                self.decide(rank, Fate::Failed(Error::TooManyOpenFiles { action }));
             }
         }
     }

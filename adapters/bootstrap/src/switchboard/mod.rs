@@ -110,6 +110,11 @@ impl Switchboard {
         &self.key
     }
 
+    /// Whether a caller waits that could not be accepted.
+    pub(crate) fn is_failing(&self) -> bool {
+        self.listeners.values().any(|it| it.failing)
+    }
+
     pub(crate) fn take_farewell(&mut self) -> Option<u32> {
         self.farewells.pop_first()
     }
@@ -213,6 +218,8 @@ impl Switchboard {
                     listener.failing = false;
                     self.admit(socket, transport);
                 }
+                // The kernel looks for a descriptor before it looks for a caller.
+                Err(_) if !socket::wait(&[listener.socket.as_fd()], self.created) => return,
                 Err(error) => {
                     unwatch(&self.epoll, &listener.socket);
                     listener.resting_until = Some(now + LISTENER_REST);

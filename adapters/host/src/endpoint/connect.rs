@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
+use rustix::io::Errno;
 use tensorway_bootstrap::{Introduction, Mesh, Outcome, Switchboard};
 use tensorway_core::LinkId;
 
@@ -235,10 +236,13 @@ impl Endpoint {
     }
 
     pub(super) fn attach(&mut self, peer: Peer, socket: OwnedFd, is_dialer: bool) {
-        if self.engine.link_of(peer) == Ok(self.tcp) {
+        if self.engine.link_of(peer) != Ok(self.tcp) {
+            self.shm().attach(peer.slot(), socket, is_dialer);
+        } else if tensorway_shm::check_room(tensorway_tcp::PEER_BYTES as u64).is_ok() {
             self.attach_remote(peer, socket);
         } else {
-            self.shm().attach(peer.slot(), socket, is_dialer);
+            tensorway_tcp::hang_up(socket);
+            self.fail(peer, Cause::System(Errno::NOMEM.raw_os_error()));
         }
     }
 
@@ -252,8 +256,17 @@ impl Endpoint {
     }
 
     pub(super) fn fail_dial(&mut self, peer: Peer, error: BootstrapError) {
+        let cause = match error {
+            BootstrapError::TooManyOpenFiles { .. } => Cause::System(Errno::MFILE.raw_os_error()),
+            _ => Cause::Unreachable,
+        };
+        self.fail_explained(peer, cause, error);
+    }
+
+    /// Requests end with `cause`, and a call that waits for the connection with `error`.
+    pub(super) fn fail_explained(&mut self, peer: Peer, cause: Cause, error: BootstrapError) {
         tracing::warn!(%error, "a connection was not made");
-        self.fail(peer, Cause::Unreachable);
+        self.fail(peer, cause);
         self.connector.failure = Some((peer, error));
     }
 }

@@ -19,8 +19,8 @@ use std::time::{Duration, Instant};
 use rustix::event::epoll::{self, EventData, EventFlags};
 use tensorway_bootstrap::Mesh;
 use tensorway_core::link::Loopback;
-use tensorway_core::{CloseState, Engine, LinkId, Reserve, Storage, Time};
-use tensorway_shm::ShmLink;
+use tensorway_core::{CloseState, Engine, LinkId, Reserve, Time};
+use tensorway_shm::{ShmLink, check_room};
 use tensorway_tcp::TcpLink;
 
 use crate::config::LOOPBACK_BYTES;
@@ -93,6 +93,7 @@ impl Endpoint {
     /// Joins a [`Job`](crate::Job) that the program starts itself, or one at [`Member::at`].
     pub fn join_as(member: &Member, mut config: Config) -> Result<Self, SetupError> {
         config.limits.peers = config.limits.peers.max(member.size());
+        check_room(0)?;
         let started = Instant::now();
         let [timeout, silence] =
             [config.connect_timeout, config.silence_timeout].map(|it| it.min(FOREVER));
@@ -116,7 +117,10 @@ impl Endpoint {
             None => config.wiring.or_from_env()?.link,
         };
         let mut source = config.table_source()?;
-        let storage = Storage::reserve(config.limits, &mut source)?;
+        let storage = source.storage(config.limits)?;
+        let queue = source.reserve(LOOPBACK_BYTES);
+        let queue = queue.ok_or(std::io::Error::from(std::io::ErrorKind::OutOfMemory))?;
+        check_room(0)?;
         let mut engine = Engine::new(storage, RandomState::new().hash_one(()));
         let (rank, size) = member.map_or((0, 1), |member| (member.rank(), member.size()));
         let connector = Connector::new(config.key.clone(), member.map(Member::rank))?;
@@ -125,6 +129,7 @@ impl Endpoint {
             epoll::create(epoll::CreateFlags::CLOEXEC),
         );
         let epoll = epoll.map_err(std::io::Error::from)?;
+        check_room(config.list_bytes())?;
         let tcp = TcpLink::new(config.limits.peers, config.silence_timeout)?;
         for descriptor in [link.as_fd(), tcp.as_fd(), connector.as_fd()] {
             epoll::add(&epoll, descriptor, EventData::new_u64(0), EventFlags::IN)
@@ -133,7 +138,6 @@ impl Endpoint {
         let too_few = Error::BadLimit(Limit::Links);
         let shm = engine.add_link(AnyLink::Shm(link)).or(Err(too_few))?;
         let tcp = engine.add_link(AnyLink::Tcp(tcp)).or(Err(too_few))?;
-        let queue = source.reserve(LOOPBACK_BYTES).ok_or(too_few)?;
         let loopback = engine.add_link(AnyLink::Loopback(Loopback::new(queue)));
         let loopback = loopback.or(Err(too_few))?;
         let ranks = (0..size).map(|other| match mesh.map(|mesh| mesh.transport(other)) {

@@ -58,7 +58,7 @@ impl Hub {
         // Requests and claims are dropped without the lock, because their thread may hold it.
         endpoint.registry.wake_on_drop(Arc::clone(&alarm).into());
         let state = State {
-            wakers: Wakers::new(&endpoint),
+            wakers: Wakers::new(&endpoint)?,
             endpoint,
             orphans: Vec::new(),
             driver: None,

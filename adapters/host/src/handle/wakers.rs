@@ -22,14 +22,15 @@ pub(super) struct Wakers {
 }
 
 impl Wakers {
-    pub fn new(endpoint: &Endpoint) -> Self {
+    pub fn new(endpoint: &Endpoint) -> std::io::Result<Self> {
         let slots = endpoint.limits().requests as usize;
-        Self {
+        tensorway_shm::check_room(2 * (slots * size_of::<Waker>()) as u64)?;
+        Ok(Self {
             by_slot: Vec::with_capacity(slots),
             listeners: Vec::new(),
             due: Vec::with_capacity(slots),
             events_seen: endpoint.engine.events_reported(),
-        }
+        })
     }
 
     pub fn insert(&mut self, interest: Interest, waker: &Waker) {

@@ -31,6 +31,17 @@ pub fn prefer_huge_pages<T>(table: &mut [MaybeUninit<T>]) {
     let _ = unsafe { rustix::mm::madvise(first.cast(), bytes, Advice::LinuxHugepage) };
 }
 
+/// Fails unless the process can allocate `bytes`, and a megabyte of small things besides. An
+/// allocation that failed would abort it.
+pub fn check_room(bytes: u64) -> io::Result<()> {
+    let bytes = usize::try_from(bytes.saturating_add(1 << 20)).unwrap_or(usize::MAX);
+    let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
+    // SAFETY: the kernel chooses the address, so nothing is replaced.
+    let start = unsafe { rustix::mm::mmap_anonymous(null_mut(), bytes, READ_WRITE, flags) }?.cast();
+    drop(Mapping { start, bytes });
+    Ok(())
+}
+
 /// A file of `bytes` zeros, none of them backed yet.
 pub(super) fn create_file(name: &str, bytes: usize) -> io::Result<OwnedFd> {
     let file = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;

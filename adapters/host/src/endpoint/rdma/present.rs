@@ -8,7 +8,7 @@ use tensorway_verbs::{Outcome, VerbsLink};
 
 use crate::device::{Device, DeviceId};
 use crate::platform::AnyLink;
-use crate::{BootstrapError, Buffer, Config, Endpoint, Paths, Peer, RdmaCounts};
+use crate::{BootstrapError, Buffer, Cause, Config, Endpoint, Paths, Peer, RdmaCounts};
 use crate::{SetupError, Transport};
 
 const SWEEP_INTERVAL_NS: u64 = 250_000_000;
@@ -26,6 +26,8 @@ pub(crate) struct Rdma {
 }
 
 fn open(peers: u32, config: &Config) -> Result<VerbsLink<Buffer>, String> {
+    let pinned = 2 * u64::from(peers) * tensorway_verbs::PEER_BYTES as u64;
+    tensorway_shm::check_room(bytes(peers) - pinned).map_err(|it| it.to_string())?;
     VerbsLink::new(peers, &config.rdma.or_from_env()?, config.silence_timeout)
 }
 
@@ -157,8 +159,12 @@ impl Endpoint {
                     reason: Some(reason),
                 } if self.requires_rdma() => {
                     tensorway_tcp::hang_up(socket.into());
+                    let cause = match tensorway_verbs::blames_memlock(&reason) {
+                        true => Cause::Memlock,
+                        false => Cause::Unreachable,
+                    };
                     let reason = format!("the link was set to verbs, but {reason}");
-                    self.fail_dial(peer, BootstrapError::Refused(reason));
+                    self.fail_explained(peer, cause, BootstrapError::Refused(reason));
                 }
                 Outcome::Declined { socket, reason } => {
                     self.tcp().attach(slot, socket.into());
