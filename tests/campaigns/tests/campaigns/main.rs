@@ -1,0 +1,90 @@
+//! The campaigns of `docs/campaigns.md` that take real processes. They are short, unless
+//! `CAMPAIGN_FULL` is set. This program is also each of the other processes.
+
+mod cargo;
+mod guest;
+mod holdings;
+mod limits;
+mod process;
+mod soak;
+mod survivor;
+mod traffic;
+#[allow(unsafe_code)]
+mod vandal;
+
+use std::process::ExitCode;
+
+use anyhow::ensure;
+use guest::Manner;
+use libtest_mimic::{Arguments, Trial};
+use limits::Resource;
+use process::{Outcome, Part, name_of, size};
+use survivor::Survivor;
+use tensorway::Transport::{self, Shm, Tcp, Verbs};
+
+fn kills(link: Transport) -> Outcome {
+    let mut survivor = Survivor::new(link, Manner::Killed)?;
+    let count = size(if link == Verbs { 6 } else { 40 }, 1000);
+    (0..count).try_for_each(|_| survivor.host(link, Manner::Killed))?;
+    ensure!(survivor.tally().interrupted > 0, "no kill cut a request");
+    survivor.finish()
+}
+
+fn garbage(link: Transport) -> Outcome {
+    let mut survivor = Survivor::new(link, Manner::Vandal)?;
+    let count = size(if link == Verbs { 12 } else { 60 }, 3000);
+    (0..count).try_for_each(|_| survivor.host(link, Manner::Vandal))?;
+    ensure!(survivor.tally().violations > 0, "no garbage was ever read");
+    survivor.finish()
+}
+
+fn main() -> ExitCode {
+    if let Some(part) = Part::from_env() {
+        let outcome = match part.name.as_str() {
+            "guest" => guest::play(&part),
+            "stage" => soak::play_stage(&part),
+            _ => limits::play_rank(&part),
+        };
+        outcome.unwrap_or_else(|error| panic!("{part:?}: {error:?}"));
+        return ExitCode::SUCCESS;
+    }
+    let mut trials = Vec::new();
+    let mut add = |name: &str, link: Transport, run: fn(Transport) -> Outcome| {
+        let name = name.replace("LINK", &name_of(link));
+        trials.push(Trial::test(name, move || {
+            let links = tensorway::links();
+            let found = links.iter().find(|it| it.name == name_of(link));
+            let outcome = match found.map(|it| &it.state) {
+                Some(Err(reason)) => process::skip(reason),
+                _ => run(link),
+            };
+            outcome.map_err(|error| format!("{error:?}").into())
+        }));
+    };
+    let verbs = cfg!(feature = "verbs").then_some(Verbs);
+    for link in [Shm, Tcp].into_iter().chain(verbs) {
+        add("kills::LINK::a_survivor_loses_nothing_else", link, kills);
+    }
+    add("garbage::LINK::it_costs_only_the_connection", Shm, garbage);
+    add("soak::memory_stays_flat", Shm, |_| soak::run());
+    for link in [Shm, Tcp] {
+        add("limits::LINK::descriptors_are_named", link, |link| {
+            limits::sweep(link, Resource::Descriptors)
+        });
+        add("limits::LINK::addresses_are_named", link, |link| {
+            limits::sweep(link, Resource::Addresses)
+        });
+        add("limits::LINK::private_memory_is_named", link, |link| {
+            limits::sweep(link, Resource::Data)
+        });
+    }
+    if let Some(link) = verbs {
+        add("limits::LINK::locked_memory_is_named", link, |link| {
+            limits::sweep(link, Resource::Locked)
+        });
+    }
+    // They count what the whole process holds.
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads = Some(1);
+    libtest_mimic::run(&arguments, trials).exit_code()
+}
