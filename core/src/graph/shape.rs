@@ -30,6 +30,25 @@ impl Size {
         Some(size)
     }
 
+    /// `constant`, plus each parameter times its factor. With no factor, `bound` is not used.
+    pub fn from_terms(constant: i64, factors: [u16; PARAMETERS_MAX], bound: u64) -> Self {
+        let is_fixed = factors == [0; PARAMETERS_MAX];
+        Self {
+            constant,
+            factors,
+            bound: if is_fixed {
+                constant.max(0) as u64
+            } else {
+                bound
+            },
+        }
+    }
+
+    /// Its constant, and the factor of each parameter.
+    pub fn terms(&self) -> (i64, [u16; PARAMETERS_MAX]) {
+        (self.constant, self.factors)
+    }
+
     /// Whether it depends on no parameter.
     pub fn is_fixed(&self) -> bool {
         self.factors == [0; PARAMETERS_MAX]
@@ -93,16 +112,11 @@ impl<T: Into<Size>> Add<T> for Size {
 
     fn add(self, other: T) -> Self {
         let other: Self = other.into();
-        let mut sum = Self {
-            constant: self.constant.saturating_add(other.constant),
-            factors: core::array::from_fn(|it| self.factors[it].saturating_add(other.factors[it])),
-            bound: self.bound.saturating_add(other.bound),
-        };
-        if sum.is_fixed() {
-            // A term below zero has a bound of zero, and a fixed size is its own bound.
-            sum.bound = sum.constant.max(0) as u64;
-        }
-        sum
+        Self::from_terms(
+            self.constant.saturating_add(other.constant),
+            core::array::from_fn(|it| self.factors[it].saturating_add(other.factors[it])),
+            self.bound.saturating_add(other.bound),
+        )
     }
 }
 

@@ -151,7 +151,7 @@ impl Graph {
         inputs: [Tensor; N],
         parameters: &[u32],
     ) -> Result<[Tensor; R], Failure> {
-        let count = self.instance.outputs().len();
+        let count = self.outputs();
         if count != R {
             return Err(format!("the graph has {count} outputs, and not {R}").into());
         }
@@ -167,13 +167,29 @@ impl Graph {
         inputs: impl IntoIterator<Item = Tensor>,
         parameters: &[u32],
     ) -> Result<Tensors, Failure> {
-        let inputs = Tensors::from_iter(inputs);
-        let parameters = self.check(&inputs, parameters)?;
-        let launch = Launch::new(Rc::clone(&self.instance), parameters);
-        let count = self.instance.outputs().len();
+        let outputs = self.try_run(inputs.into_iter().collect(), parameters);
+        outputs.map_err(|(failure, _)| failure)
+    }
+
+    /// [`run_list`](Self::run_list), which hands the inputs back if it is refused.
+    pub fn try_run(
+        &mut self,
+        inputs: Tensors,
+        parameters: &[u32],
+    ) -> Result<Tensors, (Failure, Tensors)> {
+        let launch = match self.check(&inputs, parameters) {
+            Ok(parameters) => Launch::new(Rc::clone(&self.instance), parameters),
+            Err(failure) => return Err((failure, inputs)),
+        };
+        let count = self.outputs();
         let mut results = self.dispatch(launch, inputs, count.max(1))?;
         results.truncate(count);
         Ok(results)
+    }
+
+    /// How many outputs a run gives.
+    pub fn outputs(&self) -> usize {
+        self.instance.outputs().len()
     }
 
     fn dispatch(
@@ -181,13 +197,14 @@ impl Graph {
         op: impl crate::flow::Op,
         inputs: Tensors,
         results: usize,
-    ) -> Result<Tensors, Failure> {
+    ) -> Result<Tensors, (Failure, Tensors)> {
         let mut chain = Chain::from(self.chain.clone());
         let order = match self.instance.states.borrow().is_empty() {
             true => Order::After(&chain),
             false => Order::Effect(&mut chain),
         };
-        let results = (self.chain.flow()).dispatch_list(order, op, inputs, results)?;
+        let results = (self.chain.flow()).dispatch_list(order, op, inputs, results);
+        let results = results.map_err(|it| (it.reason.into(), it.buffer.1))?;
         self.chain = chain.into();
         Ok(results)
     }
@@ -217,7 +234,8 @@ impl Graph {
             results[0].store(instance.states.borrow()[index].1.storage()?)
         });
         let read = read.with_shapes(move |_, results| results.describe(0, meta));
-        Ok(self.dispatch(read, Tensors::new(), 1)?.remove(0))
+        let results = self.dispatch(read, Tensors::new(), 1);
+        Ok(results.map_err(|(failure, _)| failure)?.remove(0))
     }
 
     /// Gives later runs these states, whatever has become of the earlier ones.
