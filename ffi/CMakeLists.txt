@@ -14,6 +14,8 @@ find_program(TENSORWAY_CARGO cargo HINTS "$ENV{CARGO_HOME}/bin" "$ENV{HOME}/.car
 set(TENSORWAY_CARGO_PROFILE release CACHE STRING "Cargo's profile: release or dev")
 set(TENSORWAY_CARGO_TARGET_DIR "${PROJECT_BINARY_DIR}/cargo" CACHE PATH "Where Cargo builds")
 string(COMPARE EQUAL "${PROJECT_SOURCE_DIR}" "${CMAKE_SOURCE_DIR}" is_top_level)
+option(TENSORWAY_GRAPH "Compute on tensors, as lazy graphs" ON)
+option(TENSORWAY_WGPU "Run graphs on a GPU too, through wgpu" OFF)
 option(TENSORWAY_VERBS "Reach other hosts through RDMA, which links libibverbs" OFF)
 option(TENSORWAY_INSTALL "Install the libraries, the headers and the package" ${is_top_level})
 
@@ -26,8 +28,14 @@ set(soname "libtensorway.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}")
 set(system_libraries gcc_s util rt pthread m dl)
 if(TENSORWAY_VERBS)
   list(PREPEND system_libraries ibverbs)
-  list(APPEND features --features verbs)
 endif()
+set(features --no-default-features)
+foreach(feature IN ITEMS graph wgpu verbs)
+  string(TOUPPER "TENSORWAY_${feature}" setting)
+  if(${setting})
+    list(APPEND features --features ${feature})
+  endif()
+endforeach()
 
 # Only Cargo knows what is out of date, so it always runs. The copies change only if it built.
 add_custom_target(tensorway_build ALL
@@ -60,7 +68,7 @@ configure_file(cmake/tensorway.pc.in tensorway.pc @ONLY)
 
 file(MAKE_DIRECTORY "${libraries}")
 file(CREATE_LINK ${soname} "${libraries}/libtensorway.so" SYMBOLIC)
-install(FILES include/tensorway.h include/tensorway.hpp include/tensorway_flow.hpp TYPE INCLUDE)
+install(DIRECTORY include/ TYPE INCLUDE)
 install(PROGRAMS "${libraries}/${soname}" TYPE LIB)
 install(FILES "${libraries}/libtensorway.so" "${libraries}/libtensorway.a" TYPE LIB)
 install(FILES "${PROJECT_BINARY_DIR}/tensorway.pc" DESTINATION "${CMAKE_INSTALL_LIBDIR}/pkgconfig")

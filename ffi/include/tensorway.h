@@ -37,6 +37,18 @@ struct DLManagedTensorVersioned;
 // In tw_flow_config: large tensors stay out of mappable memory, and so move with two copies.
 #define TW_NOT_MAPPABLE (1 << 8)
 
+// How many parameters a run of a graph can have.
+#define TW_PARAMETERS_MAX 4
+
+// For a graph: each op is a step of its own.
+#define TW_NO_FUSION (1 << 11)
+
+// For a graph: no op runs in place, and intermediates share no memory.
+#define TW_NO_REUSE (1 << 12)
+
+// For tw_graph_inspect(): each op runs by itself, and its result is copied to the host.
+#define TW_DEBUG (1 << 13)
+
 // In tw_op_table: all inputs must have the same metadata, and all results get it.
 #define TW_SAME_SHAPE (1 << 9)
 
@@ -319,6 +331,111 @@ typedef uint32_t tw_transport;
 #endif // __STDC_VERSION__ >= 202311L
 #endif // __cplusplus
 
+// A function of one element. Only the first three take integers. It is passed as a uint32_t.
+enum tw_unary_function
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // -x.
+  TW_UNARY_NEG,
+  // |x|.
+  TW_UNARY_ABS,
+  // max(x, 0).
+  TW_UNARY_RELU,
+  // 1 / x.
+  TW_UNARY_RECIP,
+  // The square root.
+  TW_UNARY_SQRT,
+  // 1 / sqrt(x).
+  TW_UNARY_RSQRT,
+  // e^x.
+  TW_UNARY_EXP,
+  // The natural logarithm.
+  TW_UNARY_LOG,
+  // The sine.
+  TW_UNARY_SIN,
+  // The cosine.
+  TW_UNARY_COS,
+  // The hyperbolic tangent.
+  TW_UNARY_TANH,
+  // 1 / (1 + e^-x).
+  TW_UNARY_SIGMOID,
+  // The error function.
+  TW_UNARY_ERF,
+  // Rounds down.
+  TW_UNARY_FLOOR,
+  // x times the normal distribution function of x.
+  TW_UNARY_GELU,
+  // GPT-2's approximation of that.
+  TW_UNARY_GELU_TANH,
+  // x sigmoid(x).
+  TW_UNARY_SILU,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_unary_function tw_unary_function;
+#else
+typedef uint32_t tw_unary_function;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// A function of two elements of one dtype. Integers wrap. It is passed as a uint32_t.
+enum tw_binary_function
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // x + y.
+  TW_BINARY_ADD,
+  // x - y.
+  TW_BINARY_SUB,
+  // x * y.
+  TW_BINARY_MUL,
+  // x / y. Integers round towards zero, and a divisor of zero leaves them as they are.
+  TW_BINARY_DIV,
+  // The lesser.
+  TW_BINARY_MINIMUM,
+  // The greater.
+  TW_BINARY_MAXIMUM,
+  // x^y, of floats.
+  TW_BINARY_POW,
+  // One where x < y, and zero elsewhere.
+  TW_BINARY_LESS,
+  // One where x == y, and zero elsewhere.
+  TW_BINARY_EQUAL,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_binary_function tw_binary_function;
+#else
+typedef uint32_t tw_binary_function;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
+// What is made of the elements along an axis. It is passed as a uint32_t.
+enum tw_reduction
+#if defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+  : uint32_t
+#endif // defined(__cplusplus) || __STDC_VERSION__ >= 202311L
+ {
+  // Their sum.
+  TW_REDUCE_SUM,
+  // Their mean, of floats.
+  TW_REDUCE_MEAN,
+  // The greatest.
+  TW_REDUCE_MAX,
+  // The first index of the greatest, as a U32.
+  TW_REDUCE_ARGMAX,
+};
+#ifndef __cplusplus
+#if __STDC_VERSION__ >= 202311L
+typedef enum tw_reduction tw_reduction;
+#else
+typedef uint32_t tw_reduction;
+#endif // __STDC_VERSION__ >= 202311L
+#endif // __cplusplus
+
 // An op's inputs and results, for as long as its shape function or its kernel runs.
 typedef struct tw_call tw_call;
 
@@ -573,7 +690,7 @@ typedef struct {
   uint32_t dimensions;
   // The dimensions, outermost first.
   uint64_t shape[TW_DIMENSIONS_MAX];
-  // Zero for the host, or from tw_flow_add_cuda().
+  // Zero for the host, or from tw_flow_add_cuda() or tw_flow_add_wgpu().
   uint32_t place;
 } tw_meta;
 
@@ -587,6 +704,91 @@ typedef struct {
 
 // The right to settle a result from any thread. Finishing or failing it spends the handle.
 typedef uint64_t tw_remote;
+
+// A length or a position: `constant`, plus each of a run's parameters times its factor.
+typedef struct {
+  // All that a fixed one needs.
+  int64_t constant;
+  // One for each parameter.
+  uint16_t factors[TW_PARAMETERS_MAX];
+  // The most that it can be, which memory is planned for. It is read only if it has a factor.
+  uint64_t bound;
+} tw_extent;
+
+// A tw_meta whose dimensions may depend on parameters.
+typedef struct {
+  // A tw_dtype. Graphs take F32, F16, BF16, I32 and U32.
+  uint32_t dtype;
+  // How many of the sizes are used. None is a scalar.
+  uint32_t dimensions;
+  // The dimensions, outermost first.
+  tw_extent sizes[TW_DIMENSIONS_MAX];
+  // As in tw_meta.
+  uint32_t place;
+} tw_shape;
+
+// One reference to a tensor of a flow, which is pending, ready or failed. A chain is a tensor with
+// no bytes. Release each handle, unless a call has taken it over.
+typedef uint64_t tw_tensor;
+
+// A persistent tensor of a graph, such as a KV cache.
+typedef struct {
+  // What the first run reads. Release it before that run, which otherwise works on a copy.
+  tw_tensor first;
+  // What a run makes of it, for the next to read.
+  tw_tensor next;
+} tw_state;
+
+// What a graph takes, gives and keeps. Any other tensor that it reads is a constant.
+typedef struct {
+  // `sizeof(tw_graph_config)`.
+  size_t struct_size;
+  // Stand-ins from tw_input().
+  const tw_tensor *inputs;
+  // How many there are.
+  size_t input_count;
+  // Only the outermost dimension of each may depend on a parameter.
+  const tw_tensor *outputs;
+  // How many there are.
+  size_t output_count;
+  // Runs with states follow one another in the order of the calls.
+  const tw_state *states;
+  // How many there are.
+  size_t state_count;
+  // TW_NO_FUSION and TW_NO_REUSE.
+  uint32_t flags;
+  // Zero.
+  uint32_t reserved;
+} tw_graph_config;
+
+// A compiled graph of one flow. A run plans and compiles nothing.
+typedef uint64_t tw_graph;
+
+// What a graph's plan takes. Inputs, outputs, states and constants have memory of their own.
+typedef struct {
+  // The one block that all intermediates share.
+  uint64_t planned_bytes;
+  // The most of them that are live at once, which no plan can beat.
+  uint64_t live_bytes;
+  // How many kernels a run launches.
+  uint64_t steps;
+  // How many outputs it gives.
+  uint64_t outputs;
+} tw_plan;
+
+// What one step of a graph did.
+typedef struct {
+  // What its result was named, or empty.
+  const char *name;
+  // As in "matmul add gelu".
+  const char *ops;
+  // What it wrote. For a concat or a write, that is one part.
+  tw_meta meta;
+  // From its start until the device said that it had ended.
+  uint64_t nanoseconds;
+  // With TW_DEBUG, a copy on the host of what it wrote, and otherwise zero. Retain it to keep it.
+  tw_tensor result;
+} tw_step;
 
 // What one dispatch of an op is told: any bytes, or a pointer to more. They are copied.
 typedef struct {
@@ -616,10 +818,6 @@ typedef struct {
 
 // A kind of op. It lasts as long as the process, and serves every flow and thread.
 typedef uint64_t tw_op;
-
-// One reference to a tensor of a flow, which is pending, ready or failed. A chain is a tensor with
-// no bytes. Release each handle, unless a call has taken it over.
-typedef uint64_t tw_tensor;
 
 // The right to settle a placeholder. Fulfilling or failing it spends the handle.
 typedef uint64_t tw_promise;
@@ -1073,7 +1271,7 @@ tw_result tw_flow_with_endpoint(tw_flow flow,
 tw_result tw_flow_add_cuda(tw_flow flow, uint32_t ordinal, uint32_t *place);
 
 // A line for each op, receive and send that has not ended, with what it waits for. The text lasts
-// until this is called again.
+// until the flow gives another.
 tw_result tw_flow_describe_pending(tw_flow flow, const char **text);
 
 // Makes a failure in the caller's own words this thread's last error, for a callback to return.
@@ -1120,6 +1318,216 @@ tw_result tw_call_finish_when(tw_call *call,
                               int32_t (*has_ended)(void *context),
                               void (*destroy)(void *context),
                               void *context);
+
+// Makes a lazy tensor with one value throughout. Elementwise ops read it from no memory.
+//
+// This call and those down to tw_wgsl() need a library that was built with graphs, as it is by
+// default. A call that records an op gives a lazy tensor, which a wait, a dispatch, a send or
+// tw_resolve() computes. It takes its inputs' handles over, unless it is refused, and a handle may
+// be given twice. It waits for metadata that is not known yet. Shapes or dtypes that do not suit it
+// are TW_ERROR_ARGUMENT.
+tw_result tw_full(tw_flow flow, const tw_shape *shape, double value, tw_tensor *result);
+
+// Makes a stand-in for an input of tw_graph_compile(). Only its outermost dimension may depend on a
+// parameter.
+tw_result tw_input(tw_flow flow, const tw_shape *shape, tw_tensor *result);
+
+// Starts to compute lazy tensors together, and skips those that are not lazy. Their handles stay
+// the caller's. `flags` are TW_NO_FUSION and TW_NO_REUSE.
+tw_result tw_resolve(tw_flow flow, const tw_tensor *tensors, size_t count, uint32_t flags);
+
+// Gives the same elements on the host, or at a place where graphs run. It takes the handle over,
+// and resolves a lazy tensor that is elsewhere.
+tw_result tw_tensor_to(tw_flow flow, tw_tensor tensor, uint32_t place, tw_tensor *result);
+
+// Gives the same tensor with a name for drawings and reports. It takes the handle over.
+tw_result tw_tensor_named(tw_flow flow, tw_tensor tensor, const char *name, tw_tensor *result);
+
+// tw_tensor_meta() with the dimensions that depend on parameters as such, and not as their bounds.
+tw_result tw_tensor_shape(tw_flow flow, tw_tensor tensor, tw_shape *shape);
+
+// The lazy ops that lead to a tensor, in Graphviz's language. The text lasts until the flow gives
+// another.
+tw_result tw_tensor_draw(tw_flow flow, tw_tensor tensor, const char **text);
+
+// Plans and compiles the lazy ops that lead to the outputs and the states. All handles stay the
+// caller's.
+tw_result tw_graph_compile(tw_flow flow, const tw_graph_config *config, tw_graph *graph);
+
+// Spends a graph's handle. The runs that it has been given go on.
+tw_result tw_graph_release(tw_flow flow, tw_graph graph);
+
+// Runs a graph once its inputs are ready, as tw_dispatch() runs an op, and takes their handles over
+// in the same way. A parameter that is out of bounds refuses it. If a run with states fails, so do
+// the later ones, until tw_graph_restart().
+tw_result tw_graph_run(tw_flow flow,
+                       tw_graph graph,
+                       const tw_tensor *inputs,
+                       size_t input_count,
+                       const uint32_t *parameters,
+                       size_t parameter_count,
+                       tw_tensor *outputs,
+                       size_t output_count);
+
+// What a state is after the runs so far. While it is held, the next run works on a copy.
+tw_result tw_graph_state(tw_flow flow, tw_graph graph, size_t index, tw_tensor *state);
+
+// Gives later runs these states, whatever has become of the earlier ones. It takes their handles
+// over, unless it is refused.
+tw_result tw_graph_restart(tw_flow flow, tw_graph graph, const tw_tensor *states, size_t count);
+
+// Gives the figures of a graph's plan. `size` is `sizeof *plan`.
+tw_result tw_graph_plan(tw_flow flow, tw_graph graph, tw_plan *plan, size_t size);
+
+// tw_tensor_draw() of a graph's ops, or of its steps with the bytes that each writes.
+tw_result tw_graph_draw(tw_flow flow, tw_graph graph, bool is_planned, const char **text);
+
+// Waits for the inputs and for earlier runs, runs a graph one step at a time, and then shows `visit`
+// each step, which lasts until that returns. It changes no state, and the handles stay the caller's.
+// `flags` is zero to time the graph's own plan, or TW_DEBUG.
+tw_result tw_graph_inspect(tw_flow flow,
+                           tw_graph graph,
+                           uint32_t flags,
+                           const tw_tensor *inputs,
+                           size_t input_count,
+                           const uint32_t *parameters,
+                           size_t parameter_count,
+                           void (*visit)(void *context, const tw_step *step),
+                           void *context);
+
+// Applies a tw_unary_function to each element.
+tw_result tw_unary(tw_flow flow, uint32_t function, tw_tensor x, tw_tensor *result);
+
+// Applies a tw_binary_function to each pair of elements. The two are broadcast as in NumPy.
+tw_result tw_binary(tw_flow flow, uint32_t function, tw_tensor x, tw_tensor y, tw_tensor *result);
+
+// tw_binary() with a number, which takes the dtype of `x`.
+tw_result tw_binary_number(tw_flow flow,
+                           uint32_t function,
+                           tw_tensor x,
+                           double y,
+                           tw_tensor *result);
+
+// The elements in another dtype. Floats saturate towards zero as integers.
+tw_result tw_cast(tw_flow flow, tw_tensor x, uint32_t dtype, tw_tensor *result);
+
+// [.., m, k] by [.., k, n], with the batches broadcast. The result has the dtype of `x`, and `y`
+// may have any float dtype. A transposed view of either costs nothing.
+tw_result tw_matmul(tw_flow flow, tw_tensor x, tw_tensor y, tw_tensor *result);
+
+// tw_matmul() and a bias of any dtype, in one kernel.
+tw_result tw_linear(tw_flow flow, tw_tensor x, tw_tensor weight, tw_tensor bias, tw_tensor *result);
+
+// The softmax of `scale` times the elements, along the last axis. If it is causal, the last row sees
+// every column, and each row before it one fewer.
+tw_result tw_softmax(tw_flow flow,
+                     tw_tensor x,
+                     float scale,
+                     bool is_causal,
+                     tw_tensor *result);
+
+// Gives the last axis a mean of 0 and a variance of 1, and applies `weight` and `bias`.
+tw_result tw_layer_norm(tw_flow flow,
+                        tw_tensor x,
+                        tw_tensor weight,
+                        tw_tensor bias,
+                        float epsilon,
+                        tw_tensor *result);
+
+// Gives the last axis a mean square of 1, and applies `weight`.
+tw_result tw_rms_norm(tw_flow flow,
+                      tw_tensor x,
+                      tw_tensor weight,
+                      float epsilon,
+                      tw_tensor *result);
+
+// Rotary position embedding of [.., tokens, width], whose first token is at `position`. It pairs
+// element i with i + width / 2, or else 2i with 2i + 1.
+tw_result tw_rope(tw_flow flow,
+                  tw_tensor x,
+                  float base,
+                  tw_extent position,
+                  bool is_interleaved,
+                  tw_tensor *result);
+
+// A tw_reduction along an axis, which the result lacks.
+tw_result tw_reduce(tw_flow flow, uint32_t reduction, tw_tensor x, size_t axis, tw_tensor *result);
+
+// Picks along an axis, which the dimensions of `indices` replace. An index that is out of range fails
+// the result.
+tw_result tw_gather(tw_flow flow,
+                    tw_tensor x,
+                    size_t axis,
+                    tw_tensor indices,
+                    tw_tensor *result);
+
+// Joins parts along an axis.
+tw_result tw_concat(tw_flow flow,
+                    size_t axis,
+                    const tw_tensor *parts,
+                    size_t count,
+                    tw_tensor *result);
+
+// `x` with `part` in place of its slice from `start` along an axis. That is written in place if
+// nothing else can see `x`.
+tw_result tw_write(tw_flow flow,
+                   tw_tensor x,
+                   size_t axis,
+                   tw_extent start,
+                   tw_tensor part,
+                   tw_tensor *result);
+
+// A view of the same elements in the same order. A dimension that depends on a parameter stays one.
+tw_result tw_reshape(tw_flow flow,
+                     tw_tensor x,
+                     const tw_extent *sizes,
+                     size_t count,
+                     tw_tensor *result);
+
+// A view that repeats `x` along new leading axes, and along those of size 1.
+tw_result tw_broadcast(tw_flow flow,
+                       tw_tensor x,
+                       const tw_extent *sizes,
+                       size_t count,
+                       tw_tensor *result);
+
+// A view whose axis i is axis `axes[i]` of `x`.
+tw_result tw_permute(tw_flow flow,
+                     tw_tensor x,
+                     const size_t *axes,
+                     size_t count,
+                     tw_tensor *result);
+
+// A view with the last two axes swapped.
+tw_result tw_transpose(tw_flow flow, tw_tensor x, tw_tensor *result);
+
+// A view of `length` elements from `start` along an axis.
+tw_result tw_slice(tw_flow flow,
+                   tw_tensor x,
+                   size_t axis,
+                   tw_extent start,
+                   tw_extent length,
+                   tw_tensor *result);
+
+// Opens the fastest GPU through wgpu, or the first whose name contains WGPU_ADAPTER_NAME, as a place
+// for graphs, receives and sends. Its tensors have no address, so read them after tw_tensor_to().
+// With no adapter, or in a library that was built without wgpu, it is TW_ERROR_UNSUPPORTED.
+tw_result tw_flow_add_wgpu(tw_flow flow,
+                           uint32_t *place);
+
+// Records an op in WGSL, whose result has `shape`. With no `lanes`, `source` declares
+// `fn element(i: u32)`, which returns element i. Otherwise a workgroup of that many runs its
+// `fn row(row: u32, lane: u32)` for each row, which calls `store(i, value)`. Both can call
+// `input0(i)`, `input0_size(axis)` and so on, and `output_size(axis)`. Source that does not compile
+// is an error of resolving or compiling the graph.
+tw_result tw_wgsl(tw_flow flow,
+                  const char *name,
+                  const char *source,
+                  uint32_t lanes,
+                  const tw_tensor *inputs,
+                  size_t count,
+                  const tw_shape *shape,
+                  tw_tensor *result);
 
 // Registers a kind of op.
 tw_result tw_op_register(const tw_op_table *table, tw_op *op);

@@ -237,6 +237,7 @@ class Tensor {
   }
 
   tw_tensor handle() const noexcept { return handle_; }
+  tw_flow flow() const noexcept { return flow_; }
   tw_tensor release() noexcept { return std::exchange(handle_, 0); }
   explicit operator bool() const noexcept { return handle_ != 0; }
 
@@ -270,6 +271,27 @@ class Tensor {
   tw_tensor handle_ = 0;
   tw_flow flow_ = 0;
 };
+
+namespace detail {
+
+inline std::vector<tw_tensor> handles_of(const std::vector<Tensor>& all) {
+  std::vector<tw_tensor> handles(all.size());
+  std::transform(all.begin(), all.end(), handles.begin(), [](auto& it) { return it.handle(); });
+  return handles;
+}
+
+// Lets go of handles that the library has taken over.
+inline void spend(std::vector<Tensor>& all) {
+  for (Tensor& taken : all) taken.release();
+}
+
+template <class Handles>
+auto own(const Handles& made, tw_flow flow) {
+  return std::apply(
+      [&](auto... it) { return std::array<Tensor, sizeof...(it)>{Tensor(it, flow)...}; }, made);
+}
+
+}  // namespace detail
 
 // The right to settle a placeholder. Destroying it unsettled fails the tensor.
 class [[nodiscard]] Promise : public detail::Owner<detail::drop_promise, tw_flow> {
@@ -344,7 +366,7 @@ class Flow : public detail::Owner<tw_flow_destroy> {
   }
   // A chain that is ready when all of these are.
   Tensor chain(const std::vector<Tensor>& all = {}) const {
-    return make(tw_chain, handles_of(all).data(), all.size());
+    return make(tw_chain, detail::handles_of(all).data(), all.size());
   }
 
   // Dispatches an op with one result.
@@ -364,8 +386,8 @@ class Flow : public detail::Owner<tw_flow_destroy> {
                                size_t count) const {
     std::vector<tw_tensor> made(count);
     std::vector<Tensor> results(count);
-    start(order, std::forward<Op>(op), handles_of(inputs), made);
-    for (Tensor& input : inputs) input.release();
+    start(order, std::forward<Op>(op), detail::handles_of(inputs), made);
+    detail::spend(inputs);
     inputs.clear();
     for (size_t at = 0; at < count; ++at) results[at] = Tensor(made[at], handle_);
     return results;
@@ -417,12 +439,6 @@ class Flow : public detail::Owner<tw_flow_destroy> {
   static Tensor owned(const Tensor& kept) { return kept; }
   static Tensor&& owned(Tensor&& moved) { return std::move(moved); }
 
-  static std::vector<tw_tensor> handles_of(const std::vector<Tensor>& all) {
-    std::vector<tw_tensor> handles(all.size());
-    std::transform(all.begin(), all.end(), handles.begin(), [](auto& it) { return it.handle(); });
-    return handles;
-  }
-
   template <class Function, class... Arguments>
   Tensor make(Function function, Arguments... arguments) const {
     return Tensor(detail::get<tw_tensor>(function, handle_, arguments...), handle_);
@@ -434,8 +450,7 @@ class Flow : public detail::Owner<tw_flow_destroy> {
     start(order, std::forward<Op>(op), std::array<tw_tensor, sizeof...(Inputs)>{inputs.handle()...},
           made);
     (inputs.release(), ...);
-    return std::apply([&](auto... it) { return std::array<Tensor, count>{Tensor(it, handle_)...}; },
-                      made);
+    return detail::own(made, handle_);
   }
 
   template <class Op, class Inputs, class Results>

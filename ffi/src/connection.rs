@@ -3,7 +3,7 @@
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 
-use tensorway::{Address, Cause, Event, Peer};
+use tensorway::{Address, Cause, Endpoint, Event, Peer, SetupError};
 
 use crate::arguments::{required, text, write_list};
 use crate::endpoint::{tw_deadline, tw_endpoint, with_endpoint};
@@ -189,6 +189,23 @@ pub unsafe extern "C" fn tw_list_listening(
     })
 }
 
+/// # Safety
+///
+/// As for [`text`].
+unsafe fn connect_with(
+    connect: fn(&mut Endpoint, &Address) -> Result<Peer, SetupError>,
+    endpoint: tw_endpoint,
+    address: *const c_char,
+    peer: Option<&mut MaybeUninit<tw_peer>>,
+) -> tw_result {
+    with_endpoint(endpoint, |it| {
+        // SAFETY: the caller's.
+        let address = unsafe { read_address(address) }?;
+        required(peer, "peer")?.write(name_peer(connect(&mut it.endpoint, &address)?));
+        Ok(())
+    })
+}
+
 /// Connects to an endpoint that listens at `address`, or starts to within the connect timeout.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_connect(
@@ -196,12 +213,8 @@ pub unsafe extern "C" fn tw_connect(
     address: *const c_char,
     peer: Option<&mut MaybeUninit<tw_peer>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        // SAFETY: the header's conventions.
-        let address = unsafe { read_address(address) }?;
-        required(peer, "peer")?.write(name_peer(it.endpoint.connect(&address)?));
-        Ok(())
-    })
+    // SAFETY: the header's conventions.
+    unsafe { connect_with(Endpoint::connect, endpoint, address, peer) }
 }
 
 /// Starts to connect. Requests can be posted to the peer at once, and it then joins or is lost.
@@ -211,12 +224,8 @@ pub unsafe extern "C" fn tw_start_connect(
     address: *const c_char,
     peer: Option<&mut MaybeUninit<tw_peer>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        // SAFETY: the header's conventions.
-        let address = unsafe { read_address(address) }?;
-        required(peer, "peer")?.write(name_peer(it.endpoint.start_connect(&address)?));
-        Ok(())
-    })
+    // SAFETY: the header's conventions.
+    unsafe { connect_with(Endpoint::start_connect, endpoint, address, peer) }
 }
 
 /// Ends a connection without the peer's help, drops its unclaimed messages, and frees its slot.

@@ -11,7 +11,7 @@ use crate::counts::Held;
 use crate::endpoint::{tw_endpoint, with_endpoint};
 use crate::error::tw_result::{TW_ERROR_DEVICE, TW_ERROR_HANDLE, TW_ERROR_UNSUPPORTED};
 use crate::error::{Outcome, Stop, call, fail, invalid, tw_result};
-use crate::message::{read_outgoing, tw_outgoing, tw_pattern};
+use crate::message::{tw_outgoing, tw_pattern};
 use crate::request::tw_request;
 
 /// A cudaStream_t or CUstream in its GPU's primary context. Null is the legacy default stream.
@@ -135,15 +135,8 @@ pub unsafe extern "C" fn tw_post_send_cuda(
     request: Option<&mut MaybeUninit<tw_request>>,
 ) -> tw_result {
     with_endpoint(endpoint, |it| {
-        let mut room = None;
         // SAFETY: the header's conventions, and the caller keeps the memory.
-        let (to, memory) = unsafe {
-            (
-                read_outgoing(to, None, &mut room)?,
-                pointer(data, bytes, stream, false)?,
-            )
-        };
-        it.post_send(to, memory, request)
+        unsafe { it.post_bytes(to, pointer(data, bytes, stream, false)?, request) }
     })
 }
 
@@ -160,11 +153,7 @@ pub unsafe extern "C" fn tw_post_receive_cuda(
 ) -> tw_result {
     with_endpoint(endpoint, |it| {
         // SAFETY: the caller keeps the memory.
-        it.post_receive(
-            from,
-            unsafe { pointer(data, bytes, stream, true) }?,
-            request,
-        )
+        unsafe { it.post_receive(from, pointer(data, bytes, stream, true)?, request) }
     })
 }
 

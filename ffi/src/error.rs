@@ -99,9 +99,9 @@ pub(crate) const AGAIN: Stop = Stop(TW_AGAIN);
 // Neither has a destructor, so both still work in C++'s static destructors.
 thread_local! {
     /// An engine's error is put into words only when somebody asks, unless the flag says that it has
-/// words of its own.
-static LAST: Cell<(tw_result, Option<Error>, bool)> = const { Cell::new((TW_OK, None, false)) };
-static MESSAGE: RefCell<[u8; MESSAGE_BYTES_MAX + 1]> = const { RefCell::new([0; _]) };
+    /// words of its own.
+    static LAST: Cell<(tw_result, Option<Error>, bool)> = const { Cell::new((TW_OK, None, false)) };
+    static MESSAGE: RefCell<[u8; MESSAGE_BYTES_MAX + 1]> = const { RefCell::new([0; _]) };
 }
 
 fn set_message(message: impl Display) {

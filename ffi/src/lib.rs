@@ -1,4 +1,4 @@
-//! `libtensorway`: the messaging API for C and C++. It only converts arguments.
+//! `libtensorway`: messaging, dataflow and graphs for C and C++. It only converts arguments.
 //!
 //! `include/tensorway.h` is generated from these files, so their doc comments are written for C,
 //! and their items have C's names. The conventions are stated once, in `cbindgen.toml`.

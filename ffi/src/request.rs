@@ -72,7 +72,7 @@ impl Names {
 
 impl State {
     #[inline(always)]
-    pub(crate) fn post_send(
+    fn post_send(
         &mut self,
         to: Outgoing<'_>,
         memory: impl Memory,
@@ -84,6 +84,27 @@ impl State {
                 .name(self.endpoint.post_send(to, memory)?.into_id()),
         );
         Ok(())
+    }
+
+    /// Posts memory that has no dtype or shape of its own.
+    ///
+    /// # Safety
+    ///
+    /// As for [`read_outgoing`].
+    #[inline(always)]
+    pub(crate) unsafe fn post_bytes(
+        &mut self,
+        to: Option<&tw_outgoing>,
+        memory: impl Memory,
+        request: Option<&mut MaybeUninit<tw_request>>,
+    ) -> Outcome {
+        let mut room = None;
+        // SAFETY: the caller's.
+        self.post_send(
+            unsafe { read_outgoing(to, None, &mut room) }?,
+            memory,
+            request,
+        )
     }
 
     #[inline(always)]
@@ -153,15 +174,8 @@ pub unsafe extern "C" fn tw_post_send(
     request: Option<&mut MaybeUninit<tw_request>>,
 ) -> tw_result {
     with_endpoint(endpoint, |it| {
-        let mut room = None;
         // SAFETY: the header's conventions, and the caller keeps the memory.
-        let (to, memory) = unsafe {
-            (
-                read_outgoing(to, None, &mut room)?,
-                region(data, bytes, false)?,
-            )
-        };
-        it.post_send(to, memory, request)
+        unsafe { it.post_bytes(to, region(data, bytes, false)?, request) }
     })
 }
 

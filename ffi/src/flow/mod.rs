@@ -1,6 +1,8 @@
 //! Flows: making, running and ending one.
 
 mod call;
+#[cfg(feature = "graph")]
+mod graph;
 mod op;
 mod table;
 mod tensor;
@@ -134,6 +136,12 @@ impl State {
     #[inline]
     fn deadline(&self, deadline: tw_deadline) -> Deadline {
         Deadline(self.origin, deadline)
+    }
+
+    /// Gives a text that lasts until the next.
+    fn give_text(&self, output: Option<&mut MaybeUninit<*const c_char>>, text: String) -> Outcome {
+        required(output, "text")?.write(keep(&mut self.report.borrow_mut(), text));
+        Ok(())
     }
 }
 
@@ -316,20 +324,14 @@ pub extern "C" fn tw_flow_add_cuda(
 }
 
 /// A line for each op, receive and send that has not ended, with what it waits for. The text lasts
-/// until this is called again.
+/// until the flow gives another.
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_flow_describe_pending(
     flow: tw_flow,
     text: Option<&mut MaybeUninit<*const c_char>>,
 ) -> tw_result {
     with_flow(flow, |it| {
-        let lines: String = it
-            .flow
-            .pending()
-            .iter()
-            .map(|it| format!("{it}\n"))
-            .collect();
-        required(text, "text")?.write(keep(&mut it.report.borrow_mut(), lines));
-        Ok(())
+        let lines = it.flow.pending().into_iter().map(|it| format!("{it}\n"));
+        it.give_text(text, lines.collect())
     })
 }

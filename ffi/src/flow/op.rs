@@ -186,6 +186,23 @@ pub unsafe extern "C" fn tw_op_register(
 }
 
 type Request<'a> = (tw_op, Option<&'a tw_attributes>);
+/// The handles of an op's inputs, and room for those of its results.
+type Arrays<'a> = (&'a [tw_tensor], &'a mut [MaybeUninit<tw_tensor>]);
+
+/// # Safety
+///
+/// As for [`array`] and [`array_mut`].
+#[inline(always)]
+pub(super) unsafe fn arrays<'a>(
+    (inputs, input_count): (*const tw_tensor, usize),
+    (results, result_count): (*mut MaybeUninit<tw_tensor>, usize),
+) -> Outcome<Arrays<'a>> {
+    // SAFETY: the caller's.
+    unsafe {
+        let inputs = array(inputs, input_count, "inputs")?;
+        Ok((inputs, array_mut(results, result_count, "results")?))
+    }
+}
 
 impl State {
     /// Gives a refused caller its inputs back.
@@ -244,26 +261,21 @@ impl State {
         }
     }
 
-    #[inline(never)]
-    fn dispatch_list(
+    /// Gives tensors to `start`, which hands them back if it is refused, and its results to the caller.
+    #[inline]
+    pub(super) fn hand_over(
         &self,
-        order: Order<'_>,
-        (op, attributes): Request<'_>,
-        handles: &[tw_tensor],
-        results: &mut [MaybeUninit<tw_tensor>],
+        (handles, results): Arrays<'_>,
+        start: impl FnOnce(Tensors, usize) -> Result<Tensors, (Stop, Tensors)>,
     ) -> Outcome {
-        let (tensors, op) = (&self.table.tensors, Foreign::new(op, attributes)?);
-        let mut inputs = Tensors::with_capacity(handles.len());
+        let (tensors, mut inputs) = (&self.table.tensors, Tensors::with_capacity(handles.len()));
         for &handle in handles {
             match tensors.take(handle) {
                 Ok(input) => inputs.push(input),
                 Err(why) => return self.undo(handles, inputs, why),
             }
         }
-        match self
-            .flow
-            .dispatch_list(order, Owned(op), inputs, results.len())
-        {
+        match start(inputs, results.len()) {
             Ok(made) => {
                 handles.iter().for_each(|&handle| tensors.spend(handle));
                 for (result, tensor) in results.iter_mut().zip(made) {
@@ -271,11 +283,25 @@ impl State {
                 }
                 Ok(())
             }
-            Err(Refused { buffer, reason }) => {
-                forget(buffer.0);
-                self.undo(handles, buffer.1, reason.into())
-            }
+            Err((why, inputs)) => self.undo(handles, inputs, why),
         }
+    }
+
+    #[inline(never)]
+    fn dispatch_list(
+        &self,
+        order: Order<'_>,
+        (op, attributes): Request<'_>,
+        arrays: Arrays<'_>,
+    ) -> Outcome {
+        let op = Foreign::new(op, attributes)?;
+        self.hand_over(arrays, |inputs, count| {
+            let made = self.flow.dispatch_list(order, Owned(op), inputs, count);
+            made.map_err(|Refused { buffer, reason }| {
+                forget(buffer.0);
+                (reason.into(), buffer.1)
+            })
+        })
     }
 }
 
@@ -297,12 +323,7 @@ pub unsafe extern "C" fn tw_dispatch(
         #[inline(always)]
         |it| {
             // SAFETY: the header's conventions.
-            let arrays = unsafe {
-                (
-                    array(inputs, input_count, "inputs")?,
-                    array_mut(results, result_count, "results")?,
-                )
-            };
+            let arrays = unsafe { arrays((inputs, input_count), (results, result_count)) }?;
             let foreign = Foreign::new(op, attributes)?;
             match (arrays, foreign.kind.destroy) {
                 ((&[handle], [result]), None) => {
@@ -311,9 +332,7 @@ pub unsafe extern "C" fn tw_dispatch(
                 ((&[first, second], [result]), None) => {
                     it.dispatch_two((op, attributes), &[first, second], result)
                 }
-                ((inputs, results), _) => {
-                    it.dispatch_list(Order::Any, (op, attributes), inputs, results)
-                }
+                (arrays, _) => it.dispatch_list(Order::Any, (op, attributes), arrays),
             }
         },
     )
@@ -335,12 +354,7 @@ pub unsafe extern "C" fn tw_dispatch_in_order(
 ) -> tw_result {
     with_flow(flow, |it| {
         // SAFETY: the header's conventions.
-        let (inputs, results) = unsafe {
-            (
-                array(inputs, input_count, "inputs")?,
-                array_mut(results, result_count, "results")?,
-            )
-        };
+        let arrays = unsafe { arrays((inputs, input_count), (results, result_count)) }?;
         let handle = required(chain, "chain")?;
         let mut chain = Chain::from(it.tensor(*handle)?);
         let order = match flags {
@@ -348,11 +362,11 @@ pub unsafe extern "C" fn tw_dispatch_in_order(
             TW_EFFECT => Order::Effect(&mut chain),
             _ => return Err(unknown_flags(flags)),
         };
-        it.dispatch_list(order, (op, attributes), inputs, results)?;
+        it.dispatch_list(order, (op, attributes), arrays)?;
         if flags == TW_EFFECT {
             let old = std::mem::replace(handle, it.table.tensors.insert(chain.into()));
             // It is gone already if it was also an input.
-            drop(it.table.tensors.remove(old));
+            it.table.tensors.discard(old);
         }
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! Turns one flow's tensors and promises into numbers, with no lock and no allocation.
+//! Turns one flow's tensors, promises and graphs into numbers, with no lock and no allocation.
 
 use std::cell::{Cell, RefCell};
 use std::hash::{BuildHasher, RandomState};
@@ -10,11 +10,13 @@ use tensorway::flow::Promise;
 use crate::error::tw_result::TW_ERROR_HANDLE;
 use crate::error::{Outcome, Stop, fail};
 
-/// A handle is a stamp above an index. The stamps of tensors are odd and those of promises even, and
-/// each table starts at a random one, so that another's handles are stale here.
+/// A handle is a stamp above an index. The two lowest bits of a stamp tell the kinds apart, and each
+/// table starts at a random one, so that another's handles are stale here.
 pub(super) struct Table {
     pub tensors: Slots<Tensor>,
     pub promises: Slots<Promise>,
+    #[cfg(feature = "graph")]
+    pub graphs: Slots<tensorway::graph::Graph>,
 }
 
 pub(super) struct Slots<T> {
@@ -30,14 +32,16 @@ struct Slot<T> {
     item: Option<T>,
 }
 
-const STAMP_STEP: u64 = 2 << 32;
+const STAMP_STEP: u64 = 4 << 32;
 
 impl Table {
     pub fn new() -> Self {
-        let stamp = RandomState::new().hash_one(()) << 33;
+        let stamp = RandomState::new().hash_one(()) << 34;
         Self {
             tensors: Slots::new(stamp | 1 << 32),
             promises: Slots::new(stamp),
+            #[cfg(feature = "graph")]
+            graphs: Slots::new(stamp | 2 << 32),
         }
     }
 }
@@ -85,25 +89,24 @@ impl<T> Slots<T> {
         &self,
         handle: u64,
         visit: impl FnOnce(&mut Slot<T>) -> Option<U>,
-    ) -> Outcome<U> {
+    ) -> Option<U> {
         let mut slots = self.slots.borrow_mut();
         let slot = slots.get_mut(index_of(handle) as usize);
-        match slot.filter(|slot| slot.handle == handle).and_then(visit) {
-            Some(found) => Ok(found),
-            None => Err(stale()),
-        }
+        slot.filter(|slot| slot.handle == handle).and_then(visit)
     }
 
     /// Shows an item to a function that runs no callback.
     #[inline(always)]
     pub fn with<U>(&self, handle: u64, show: impl FnOnce(&T) -> U) -> Outcome<U> {
         self.with_slot(handle, |slot| slot.item.as_ref().map(show))
+            .ok_or_else(stale)
     }
 
     /// Takes an item out, and keeps its handle for [`restore`](Self::restore) or [`spend`](Self::spend).
     #[inline(always)]
     pub fn take(&self, handle: u64) -> Outcome<T> {
         self.with_slot(handle, |slot| slot.item.take())
+            .ok_or_else(stale)
     }
 
     #[cold]
@@ -123,6 +126,13 @@ impl<T> Slots<T> {
         self.spend(handle);
         Ok(item)
     }
+
+    /// Drops an item, unless its handle has been spent already.
+    pub fn discard(&self, handle: u64) {
+        if let Some(_item) = self.with_slot(handle, |slot| slot.item.take()) {
+            self.spend(handle);
+        }
+    }
 }
 
 #[inline(always)]
@@ -141,6 +151,7 @@ fn grow<T>(slots: &mut Vec<Slot<T>>) -> usize {
 #[cold]
 #[inline(never)]
 fn stale() -> Stop {
-    let message = "the tensor or promise handle is zero, spent, of another kind, or another flow's";
+    let message =
+        "the tensor, promise or graph handle is zero, spent, of another kind, or another flow's";
     fail(TW_ERROR_HANDLE, message)
 }

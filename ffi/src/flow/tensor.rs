@@ -32,7 +32,7 @@ pub struct tw_meta {
     pub dimensions: u32,
     /// The dimensions, outermost first.
     pub shape: [u64; TW_DIMENSIONS_MAX],
-    /// Zero for the host, or from tw_flow_add_cuda().
+    /// Zero for the host, or from tw_flow_add_cuda() or tw_flow_add_wgpu().
     pub place: u32,
 }
 
@@ -45,7 +45,7 @@ pub struct tw_span {
     pub bytes: usize,
 }
 
-fn read_place(place: u32) -> Outcome<Place> {
+pub(super) fn read_place(place: u32) -> Outcome<Place> {
     let number = place.try_into();
     number
         .map(Place)
@@ -134,11 +134,25 @@ impl State {
     pub(super) fn tensor(&self, handle: tw_tensor) -> Outcome<Tensor> {
         self.table.tensors.with(handle, Tensor::clone)
     }
+
+    /// # Safety
+    ///
+    /// As for [`array`].
+    pub(super) unsafe fn tensors(
+        &self,
+        handles: *const tw_tensor,
+        count: usize,
+        name: &str,
+    ) -> Outcome<Vec<Tensor>> {
+        // SAFETY: the caller's.
+        let handles = unsafe { array(handles, count, name) }?.iter();
+        handles.map(|&handle| self.tensor(handle)).collect()
+    }
 }
 
 /// Runs the body of an exported function that makes one tensor.
 #[inline(always)]
-fn make(
+pub(super) fn make(
     flow: tw_flow,
     output: Option<&mut MaybeUninit<tw_tensor>>,
     body: impl FnOnce(&State) -> Outcome<Tensor>,
@@ -347,12 +361,11 @@ pub unsafe extern "C" fn tw_chain(
 ) -> tw_result {
     make(flow, chain, |it| {
         // SAFETY: the header's conventions.
-        let handles = unsafe { array(tensors, count, "tensors") }?.iter();
-        let all: Outcome<Vec<_>> = handles.map(|&handle| it.tensor(handle)).collect();
+        let all = unsafe { it.tensors(tensors, count, "tensors") }?;
         Ok(if count == 0 {
             it.flow.chain()
         } else {
-            it.flow.join(all?)
+            it.flow.join(all)
         }?
         .into())
     })

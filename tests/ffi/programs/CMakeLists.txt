@@ -33,6 +33,8 @@ program(cuda cuda.c tensorway)
 program(cuda_spans cuda_spans.cc tensorway)
 program(flow flow.c tensorway)
 program(flow_ops flow_ops.cc tensorway)
+program(graph graph.c tensorway)
+program(graph_ops graph_ops.cc tensorway)
 program(first_cc first.cc tensorway)
 
 find_path(DLPACK_INCLUDE dlpack/dlpack.h)

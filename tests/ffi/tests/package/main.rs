@@ -11,7 +11,13 @@ use libtest_mimic::{Arguments, Trial};
 use site::{Site, missing_tool, output_of, run_ranks, run_ranks_with, skip, workspace};
 
 /// What each of `programs/` proves, and how many ranks it is started as.
-const PROGRAMS: [(&str, &str, u32); 12] = [
+const PROGRAMS: [(&str, &str, u32); 14] = [
+    (
+        "c_runs_a_graph_with_a_cache_between_a_receive_and_a_send",
+        "graph",
+        2,
+    ),
+    ("cpp_has_every_op_and_compiled_graphs", "graph_ops", 1),
     (
         "c_registers_and_dispatches_ops_between_a_receive_and_a_send",
         "flow",
@@ -57,6 +63,19 @@ fn run_with_cuda(site: &Site, program: &str, ranks: u32) -> Result<()> {
     Ok(())
 }
 
+fn cpp_runs_graphs_on_wgpu(site: &Site) -> Result<()> {
+    // Vulkan's drivers keep memory until the process ends.
+    let variables = [
+        ("ON_WGPU", "1"),
+        ("ASAN_OPTIONS", "detect_leaks=0:protect_shadow_gap=0"),
+    ];
+    let variables = variables.map(|(name, value)| (name, value.as_ref()));
+    let printed = run_ranks_with(&site.program("graph_ops"), 1, &variables)?;
+    printed
+        .split_once("no adapter: ")
+        .map_or(Ok(()), |(_, why)| skip(why))
+}
+
 fn the_cpp_example_runs(site: &Site) -> Result<()> {
     ensure!(run_ranks(&site.program("first_cc"), 2)? == FIRST_OUTPUT);
     Ok(())
@@ -79,10 +98,12 @@ fn pkg_config_finds_the_package(site: &Site) -> Result<()> {
     Ok(())
 }
 
+/// It builds the library with no graphs, as a program that only moves bytes would.
 fn vendor(site: &Site, with_fetch_content: bool) -> Result<()> {
     let options = [
         format!("-DTENSORWAY_SOURCE={}", workspace().display()),
         format!("-DWITH_FETCH_CONTENT={with_fetch_content}"),
+        "-DTENSORWAY_GRAPH=OFF".into(),
     ];
     let build = format!("vendored-{with_fetch_content}");
     let build = site.build(&site.path("vendoring"), &build, &options)?;
@@ -115,6 +136,7 @@ fn main() -> ExitCode {
             "cpp_moves_gpu_memory",
             Box::new(|site| run_with_cuda(site, "cuda_spans", 1)),
         ),
+        trial("cpp_runs_graphs_on_wgpu", Box::new(cpp_runs_graphs_on_wgpu)),
         trial("the_cpp_example_runs", Box::new(the_cpp_example_runs)),
         trial(
             "pkg_config_finds_the_package",

@@ -66,7 +66,8 @@ pub fn output_of(command: &mut Command) -> Result<String> {
 
 /// Runs a job to its end, and gives all that its ranks printed.
 pub fn run_ranks(program: &Path, size: u32) -> Result<String> {
-    run_ranks_with(program, size, &[])
+    // Listing the devices would otherwise load Vulkan's drivers, whose leaks are not ours.
+    run_ranks_with(program, size, &[("WGPU_BACKEND", "noop".as_ref())])
 }
 
 pub fn run_ranks_with(program: &Path, size: u32, variables: &[(&str, &OsStr)]) -> Result<String> {
@@ -110,7 +111,7 @@ impl Site {
     pub fn install() -> Result<Self> {
         let site = Self(TempDir::new()?);
         site.copy_projects()?;
-        let options = ["-DCMAKE_INSTALL_LIBDIR=lib".into()];
+        let options = ["-DCMAKE_INSTALL_LIBDIR=lib", "-DTENSORWAY_WGPU=ON"].map(String::from);
         let build = site.build(&workspace().join("ffi"), "library", &options)?;
         let mut install = Command::new("cmake");
         output_of(
