@@ -89,13 +89,20 @@ impl Streams {
         let is_terminal = termios::isatty(&descriptor);
         if is_terminal {
             make_raw(&descriptor)?;
-        } else if sockopt::socket_type(&descriptor) != Ok(SocketType::STREAM) {
+        } else if sockopt::socket_type(&descriptor) == Ok(SocketType::STREAM) {
+            // Only TCP holds short writes back, and other sockets refuse the option.
+            let _ = sockopt::set_tcp_nodelay(&descriptor, true);
+        } else {
             let reason = "it is neither a serial port nor a stream socket";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, reason));
         }
         rustix::io::ioctl_fionbio(&descriptor, true)?;
         let interest = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
-        epoll::add(&self.epoll, &descriptor, EventData::new_u64(0), interest)?;
+        match epoll::add(&self.epoll, &descriptor, EventData::new_u64(0), interest) {
+            // An earlier stream's entry stays for as long as the caller has a copy of its descriptor.
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(error) => return Err(error.into()),
+        }
         Ok(Port {
             descriptor: descriptor.into(),
             is_terminal,

@@ -29,7 +29,7 @@ fn project(text: &str) -> Result<TempDir> {
         fs::create_dir_all(path.parent().context("it is in the project")?)?;
         fs::write(path, code.replace("CHECKOUT", &root.to_string_lossy()))?;
     }
-    // With the workspace's versions, nothing has to be downloaded.
+    // It keeps to the workspace's versions.
     fs::copy(root.join("Cargo.lock"), folder.path().join("Cargo.lock"))?;
     Ok(folder)
 }
@@ -45,8 +45,7 @@ fn cargo(project: &TempDir, command: &str) -> Result<String> {
             target.context("it is in the target folder")?,
         )
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
-        .env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only")
-        .arg("--offline");
+        .env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only");
     output_of(cargo.args(command.split(' ')))
 }
 

@@ -49,15 +49,15 @@ fn a_descriptor_that_is_no_byte_stream_is_refused_and_takes_no_slot() -> Result<
     Ok(())
 }
 
-/// There are more streams in turn than there are slots for peers or for links.
+/// One port is tried more often than there are slots for peers or for links.
 #[test]
 fn text_on_a_stream_loses_its_peer_and_frees_the_slot() -> Result<()> {
     let mut config = Config::default();
     config.limits.peers = 2;
     let mut endpoint = Endpoint::new(config)?;
+    let (ours, mut theirs) = UnixStream::pair()?;
     for _ in 0..10 {
-        let (ours, mut theirs) = UnixStream::pair()?;
-        let peer = endpoint.add_stream(ours)?;
+        let peer = endpoint.add_stream(ours.try_clone()?)?;
         theirs.write_all(b"Booting...\r\n")?;
         let cause = Cause::Protocol(Violation::Malformed);
         let received = endpoint.receive_until(peer, &mut [0_u8], soon());
