@@ -84,13 +84,17 @@ fn words_of(attributes: &tw_attributes) -> [u64; 3] {
     [word(0), word(1), word(2)]
 }
 
+#[inline(always)]
+fn find(op: tw_op) -> Outcome<&'static Registered> {
+    // SAFETY: an op is never removed from its table.
+    Ok(unsafe { &*std::sync::Arc::as_ptr(&*OPS.get(op)?) })
+}
+
 impl Foreign {
     #[inline(always)]
-    fn new(op: tw_op, attributes: Option<&tw_attributes>) -> Outcome<Self> {
-        // SAFETY: an op is never removed from its table.
-        let kind = unsafe { &*std::sync::Arc::as_ptr(&*OPS.get(op)?) };
+    fn new((kind, attributes): Request<'_>) -> Self {
         let words = attributes.map_or([0; _], words_of);
-        Ok(Self { kind, words })
+        Self { kind, words }
     }
 
     #[inline(always)]
@@ -185,7 +189,7 @@ pub unsafe extern "C" fn tw_op_register(
     })
 }
 
-type Request<'a> = (tw_op, Option<&'a tw_attributes>);
+type Request<'a> = (&'static Registered, Option<&'a tw_attributes>);
 /// The handles of an op's inputs, and room for those of its results.
 type Arrays<'a> = (&'a [tw_tensor], &'a mut [MaybeUninit<tw_tensor>]);
 
@@ -242,13 +246,29 @@ impl State {
     }
 
     #[inline(never)]
-    fn dispatch_two(
+    fn dispatch_one(
         &self,
-        (op, attributes): Request<'_>,
-        handles: &[tw_tensor; 2],
+        request: Request<'_>,
+        handle: tw_tensor,
         result: &mut MaybeUninit<tw_tensor>,
     ) -> Outcome {
-        let (tensors, op) = (&self.table.tensors, Foreign::new(op, attributes)?);
+        let input = self.table.tensors.take(handle)?;
+        self.dispatch_few(Foreign::new(request), &[handle], [input], result)
+    }
+
+    /// The handles come in registers, since one load of both would stall on the caller's two stores.
+    #[inline(never)]
+    fn dispatch_two(
+        &self,
+        request: Request<'_>,
+        handles: (tw_tensor, tw_tensor),
+        result: &mut MaybeUninit<tw_tensor>,
+    ) -> Outcome {
+        let (tensors, op, handles) = (
+            &self.table.tensors,
+            Foreign::new(request),
+            &<[_; 2]>::from(handles),
+        );
         let first = ManuallyDrop::new(tensors.take(handles[0])?);
         match tensors.take(handles[1]) {
             Ok(second) => self.dispatch_few(
@@ -288,13 +308,8 @@ impl State {
     }
 
     #[inline(never)]
-    fn dispatch_list(
-        &self,
-        order: Order<'_>,
-        (op, attributes): Request<'_>,
-        arrays: Arrays<'_>,
-    ) -> Outcome {
-        let op = Foreign::new(op, attributes)?;
+    fn dispatch_list(&self, order: Order<'_>, request: Request<'_>, arrays: Arrays<'_>) -> Outcome {
+        let op = Foreign::new(request);
         self.hand_over(arrays, |inputs, count| {
             let made = self.flow.dispatch_list(order, Owned(op), inputs, count);
             made.map_err(|Refused { buffer, reason }| {
@@ -324,15 +339,13 @@ pub unsafe extern "C" fn tw_dispatch(
         |it| {
             // SAFETY: the header's conventions.
             let arrays = unsafe { arrays((inputs, input_count), (results, result_count)) }?;
-            let foreign = Foreign::new(op, attributes)?;
-            match (arrays, foreign.kind.destroy) {
-                ((&[handle], [result]), None) => {
-                    it.dispatch_few(foreign, &[handle], [it.table.tensors.take(handle)?], result)
-                }
+            let request = (find(op)?, attributes);
+            match (arrays, request.0.destroy) {
+                ((&[handle], [result]), None) => it.dispatch_one(request, handle, result),
                 ((&[first, second], [result]), None) => {
-                    it.dispatch_two((op, attributes), &[first, second], result)
+                    it.dispatch_two(request, (first, second), result)
                 }
-                (arrays, _) => it.dispatch_list(Order::Any, (op, attributes), arrays),
+                (arrays, _) => it.dispatch_list(Order::Any, request, arrays),
             }
         },
     )
@@ -362,7 +375,7 @@ pub unsafe extern "C" fn tw_dispatch_in_order(
             TW_EFFECT => Order::Effect(&mut chain),
             _ => return Err(unknown_flags(flags)),
         };
-        it.dispatch_list(order, (op, attributes), arrays)?;
+        it.dispatch_list(order, (find(op)?, attributes), arrays)?;
         if flags == TW_EFFECT {
             let old = std::mem::replace(handle, it.table.tensors.insert(chain.into()));
             // It is gone already if it was also an input.

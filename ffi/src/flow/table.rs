@@ -32,6 +32,17 @@ struct Slot<T> {
     item: Option<T>,
 }
 
+impl<T> Slot<T> {
+    /// Word by word, since a wider load would stall on the stores that have just filled it.
+    #[inline(always)]
+    fn take(&mut self) -> Option<T> {
+        // SAFETY: it is a reference, and the copy that stays behind is forgotten.
+        let item = unsafe { std::ptr::read_volatile(&self.item) };
+        forget(self.item.take());
+        item
+    }
+}
+
 const STAMP_STEP: u64 = 4 << 32;
 
 impl Table {
@@ -105,8 +116,7 @@ impl<T> Slots<T> {
     /// Takes an item out, and keeps its handle for [`restore`](Self::restore) or [`spend`](Self::spend).
     #[inline(always)]
     pub fn take(&self, handle: u64) -> Outcome<T> {
-        self.with_slot(handle, |slot| slot.item.take())
-            .ok_or_else(stale)
+        self.with_slot(handle, Slot::take).ok_or_else(stale)
     }
 
     #[cold]
@@ -129,7 +139,7 @@ impl<T> Slots<T> {
 
     /// Drops an item, unless its handle has been spent already.
     pub fn discard(&self, handle: u64) {
-        if let Some(_item) = self.with_slot(handle, |slot| slot.item.take()) {
+        if let Some(_item) = self.with_slot(handle, Slot::take) {
             self.spend(handle);
         }
     }
