@@ -193,11 +193,15 @@ impl Meta {
 impl PartialEq for Meta {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        let mut difference = self.form ^ other.form;
-        for at in 0..DIMENSIONS_MAX {
-            difference |= self.dimensions[at] ^ other.dimensions[at];
-        }
-        difference == 0
+        const USUAL: usize = 3;
+        let agree = |range: core::ops::Range<usize>| {
+            range.fold(0, |sum, at| {
+                sum | self.dimensions[at] ^ other.dimensions[at]
+            }) == 0
+        };
+        self.form == other.form
+            && agree(0..USUAL)
+            && (self.shape().len() <= USUAL || agree(USUAL..DIMENSIONS_MAX))
     }
 }
 

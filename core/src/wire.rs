@@ -3,9 +3,9 @@
 //! Decoding copies each field out once, so a peer that rewrites a frame in shared memory cannot
 //! change a value after it has been checked. Descriptions and payloads are only ever copied.
 
-use crate::RequestId;
 use crate::link::{FRAME_BYTES_MIN, Method, Methods, TOKEN_BYTES_MAX, Token};
 use crate::tensor::ENCODED_BYTES_MAX;
+use crate::{Description, RequestId};
 
 pub(crate) const VERSION: u32 = 1;
 
@@ -134,8 +134,25 @@ pub(crate) struct Header {
 }
 
 impl Header {
+    /// Puts it and its description into `room`, after `fill` has put in what follows them.
+    #[cfg_attr(not(target_os = "none"), inline(always))]
+    pub fn write(
+        &self,
+        description: Option<&Description>,
+        room: &mut [u8],
+        fill: impl FnOnce(&mut [u8]),
+    ) {
+        let (fields, rest) = room.split_at_mut(HEADER_BYTES);
+        let (described, body) = rest.split_at_mut(self.description_bytes.into());
+        fill(body);
+        if let Some(description) = description {
+            description.encode(described);
+        }
+        fields.copy_from_slice(self.encode().as_flattened());
+    }
+
     #[inline]
-    pub fn encode(&self) -> [[u8; 8]; HEADER_BYTES / 8] {
+    fn encode(&self) -> [[u8; 8]; HEADER_BYTES / 8] {
         let (kind, pattern, alone) = match self.form {
             Form::Eager => (kind::EAGER, 0, false),
             Form::Announce => (kind::ANNOUNCE, 0, false),

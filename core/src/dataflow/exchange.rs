@@ -26,10 +26,16 @@ pub trait Carrier<P: Compute> {
     /// A buffer of exactly the bytes of a tensor whose envelope has come.
     fn allocate(&self, engine: &Engine<P>, meta: &Meta) -> Result<P::Buffer, P::Failure>;
 
+    /// A host buffer of exactly `bytes`, if one is cheap to set aside for a message that has not come.
+    /// A small message that turns out to have that length then needs one copy and not two.
+    fn spare(&self, _bytes: u64) -> Option<P::Buffer> {
+        None
+    }
+
     /// A buffer with a value's bytes, or with none.
     fn buffer(&self, engine: &Engine<P>, data: Option<P::Data>) -> P::Buffer;
 
-    /// The data in a buffer that either of those gave.
+    /// The data in a buffer that any of those gave.
     fn data(&self, buffer: P::Buffer) -> Option<P::Data>;
 
     /// Shown the envelope of the message that the value in `slot` receives.
@@ -150,6 +156,9 @@ pub struct Exchange<P: Compute> {
     pub(super) claims: u32,
     /// Whether the last envelope came ahead of its bytes.
     pub(super) was_large: bool,
+    /// The last message's length, and how many receives hold a spare buffer.
+    pub(super) last_bytes: u64,
+    pub(super) spares: u32,
     /// Kept here because it is too large for a firmware's stack, and slow to clear.
     pub(super) description: Description,
 }
@@ -173,6 +182,8 @@ impl<P: Compute> Exchange<P> {
             sends: 0,
             claims: 0,
             was_large: false,
+            last_bytes: 0,
+            spares: 0,
             description: Description::default(),
         }
     }

@@ -6,6 +6,9 @@ use super::{Carrier, Compute, Exchange, Flow, Store, Value};
 use crate::link::Method;
 use crate::{DType, Description, Engine, Error, Meta, Pattern, Place, Status};
 
+/// Bounds the memory that receives hold on a guess.
+const SPARES_MAX: u32 = 32;
+
 impl<P: Compute<Store: Carrier<P>>> Exchange<P> {
     /// The tensor that the next message from `from` holds, in `place`. A message with no dtype is
     /// a vector of bytes.
@@ -38,6 +41,13 @@ impl<P: Compute<Store: Carrier<P>>> Exchange<P> {
                 self.claims += 1;
                 if self.has_ended(engine, number, Stage::Claiming) {
                     self.accept(flow, engine, number);
+                } else if let bytes @ 1.. = expected.map_or(self.last_bytes, Meta::bytes)
+                    && place == Place::HOST
+                    && self.spares < SPARES_MAX
+                    && let Some(spare) = flow.store.spare(bytes)
+                {
+                    self.spares += 1;
+                    engine.lend_spare(request, spare);
                 }
             }
             // The loss of a peer fails the value, whether it is known already or not.
@@ -53,15 +63,28 @@ impl<P: Compute<Store: Carrier<P>>> Exchange<P> {
         let value = transfer.result.value();
         let mut is_failure = false;
         self.claims -= 1;
+        let mut is_filled = false;
+        if let Some((spare, holds_message)) = engine.take_spare(id) {
+            self.spares -= 1;
+            is_filled = holds_message;
+            match is_filled {
+                true => transfer.result.draft().set(flow.store.data(spare)),
+                false => Self::discard(flow, spare),
+            }
+        }
         let read = engine.read_envelope(id, |status, description| {
             flow.store.note(value.slot(), status, description.header());
             value.record().maker.set(Maker::Message);
             is_failure = status.failure.is_some();
-            self.was_large = status.method != Method::Eager;
+            (self.was_large, self.last_bytes) = (status.method != Method::Eager, status.length);
             Self::describe(flow, value, place, status, description)
         });
         flow.do_chores();
         let buffer = match read {
+            Ok(Some(described)) if is_filled => {
+                engine.release_filled(id);
+                return self.end(flow, number, described.err());
+            }
             Ok(Some(described)) => described.and_then(|()| {
                 flow.store
                     .allocate(engine, &value.meta().unwrap_or(Meta::EMPTY))

@@ -61,8 +61,8 @@ impl<P: Compute<Work: Kernel<P>>> Flow<P> {
         let mut inputs: Few<Value<P>> = all.map(take).collect();
         let mut promises = Few::new();
         for result in &mut *results {
-            let promise = self.result();
-            *result = promise.value().retain();
+            let promise;
+            (*result, promise) = self.result();
             promises.extend([promise]);
         }
         if let Some(chain) = effect {

@@ -66,6 +66,14 @@ pub(super) struct ValueRecord<P: Compute> {
     pub older: Option<&'static Self>,
 }
 
+impl<P: Compute> ValueRecord<P> {
+    #[inline(always)]
+    pub fn refer_to(&self, known: &'static MetaRecord) {
+        known.references.update(|count| count + 1);
+        self.meta.set(Some(known));
+    }
+}
+
 impl<P: Compute> Record for ValueRecord<P> {
     fn new(slot: u32, older: Option<&'static Self>) -> Self {
         Self {

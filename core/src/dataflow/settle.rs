@@ -156,8 +156,7 @@ impl<P: Compute> Flow<P> {
     /// Gives metadata to a value that has none.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn adopt(&self, record: &ValueRecord<P>, known: &'static MetaRecord) {
-        known.references.update(|count| count + 1);
-        record.meta.set(Some(known));
+        record.refer_to(known);
         self.change(record, Readiness::Described);
     }
 
@@ -165,15 +164,25 @@ impl<P: Compute> Flow<P> {
     fn copy(&self, record: &ValueRecord<P>, from: &mut Value<P>) {
         if !record.state.get().is_pending() {
             return;
-        } else if !record.is_chain.get() {
-            if let Err(failure) = self.learn_from(record, from.record()) {
+        }
+        // With both the metadata and the data at hand, the waiters need only one visit.
+        let mut described = 0;
+        if let Some(given) = from.record().meta.get().filter(|_| !record.is_chain.get()) {
+            if record.state.get() == Readiness::Unknown {
+                record.refer_to(given);
+                described = 1;
+            } else if let Err(failure) = Self::compare(record, given) {
                 return self.break_value(record, &failure);
             }
             if let Some(draft) = record.data.replace(from.share()) {
                 self.store.discard(draft);
             }
         }
-        self.change(record, Readiness::Ready);
+        self.wake(record, Readiness::Ready, |op| {
+            op.unknown.update(|count| count - described);
+            op.missing.update(|count| count - 1);
+            self.review(op);
+        });
     }
 
     #[inline(never)]

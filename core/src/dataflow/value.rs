@@ -219,25 +219,25 @@ impl<P: Compute> Flow<P> {
 
     /// A pending result for a kernel, in room that has been [checked](Self::check_room).
     #[inline(always)]
-    pub fn result(&self) -> Promise<P> {
-        self.promise(Maker::Kernel)
+    pub fn result(&self) -> (Value<P>, Promise<P>) {
+        self.open(Maker::Kernel)
     }
 
     #[inline(always)]
     pub(super) fn open(&self, maker: Maker) -> (Value<P>, Promise<P>) {
-        let promise = self.promise(maker);
-        (promise.0.retain(), promise)
+        let record = Some(self.pending(maker, 2));
+        (Value(record), Promise(Value(record)))
     }
 
     #[cfg_attr(not(target_os = "none"), inline(always))]
-    fn promise(&self, maker: Maker) -> Promise<P> {
+    fn pending(&self, maker: Maker, references: u32) -> &'static ValueRecord<P> {
         let record = self.values.take();
-        record.references.set(1);
+        record.references.set(references);
         record.state.set(Readiness::Unknown);
         record.maker.set(maker);
         record.is_watched.set(false);
         record.is_chain.set(false);
-        Promise(Value(Some(record)))
+        record
     }
 
     #[inline]
@@ -252,7 +252,7 @@ impl<P: Compute> Flow<P> {
     /// dispatched with it waits, and does not demand it.
     pub fn lazy(&self, meta: &Meta) -> Result<Value<P>, Error> {
         self.check_room(1, 0, 0)?;
-        let Promise(value) = self.promise(Maker::Recipe);
+        let value = Value(Some(self.pending(Maker::Recipe, 1)));
         let _ = self.learn(value.record(), meta);
         Ok(value)
     }

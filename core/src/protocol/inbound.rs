@@ -148,7 +148,7 @@ impl<P: Platform> State<P> {
         match &mut request.buffer {
             Some(buffer)
                 if peer.order.is_empty()
-                    && !request.flags.intersects(Flags::PINNED)
+                    && !request.flags.intersects(Flags::PINNED | Flags::ELABORATE)
                     && takes_plainly(buffer, length) =>
             {
                 buffer.write(0, payload);
@@ -366,8 +366,21 @@ impl<P: Platform> State<P> {
         } else {
             0
         };
+        let cost = Credit {
+            messages: 1,
+            blocks,
+        };
         if let Some(index) = earliest
             && is_eager
+            && remaining == 0
+            && self.land_whole(index, status, description, body)
+        {
+            self.refund(slot, cost);
+            return Ok(());
+        }
+        if let Some(index) = earliest
+            && is_eager
+            && self.requests[index].kind == Kind::Receive
             && self.requests[index]
                 .buffer
                 .as_ref()
@@ -380,13 +393,7 @@ impl<P: Platform> State<P> {
                 remaining: status.length,
                 target: Target::Receive(index),
             });
-            self.refund(
-                slot,
-                Credit {
-                    messages: 1,
-                    blocks,
-                },
-            );
+            self.refund(slot, cost);
             return self.handle_more(slot, body);
         }
         let (ticket, stored) = (message.send.to_bits(), self.store(message)?);
@@ -407,6 +414,34 @@ impl<P: Platform> State<P> {
             self.arrived.push(stored, status.key(), ticket);
         }
         Ok(())
+    }
+
+    /// Finishes a posted receive, or a claim with a [spare](crate::Engine::lend_spare), with a message
+    /// that is all in one frame and suits its buffer, or says `false`.
+    #[inline(always)]
+    fn land_whole(&mut self, index: u32, status: Status, description: &[u8], body: &[u8]) -> bool {
+        let request = &mut self.requests[index];
+        let is_claim = request.kind == Kind::Claim;
+        let Some(buffer) = request.buffer.as_mut().filter(|buffer| {
+            takes_plainly(*buffer, status.length)
+                && (!is_claim || buffer.length() == status.length)
+                && status.failure.is_none()
+                && self.peers[status.peer.slot].order.is_empty()
+        }) else {
+            return false;
+        };
+        buffer.write(0, body);
+        request.status = status;
+        request.flags.insert(Flags::MATCHED);
+        if is_claim {
+            request.moved = status.length;
+            self.descriptions[request.described]
+                .description
+                .decode(description);
+        }
+        self.unpost(index);
+        self.finish(index);
+        true
     }
 
     fn handle_more(&mut self, slot: u32, bytes: &[u8]) -> Result<(), Violation> {

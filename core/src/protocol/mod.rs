@@ -7,6 +7,7 @@ mod ask;
 mod batch;
 mod cancel;
 mod collect;
+mod express;
 mod gather;
 mod hold;
 mod inbound;

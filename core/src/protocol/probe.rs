@@ -134,6 +134,27 @@ impl<P: Platform> Engine<P> {
         envelope.map(Some)
     }
 
+    /// Gives a posted claim a host buffer that is not empty. A message of exactly its length that
+    /// comes in one frame goes straight there, instead of through the store.
+    #[inline]
+    pub(crate) fn lend_spare(&mut self, claim: RequestId, spare: P::Buffer) {
+        core::mem::forget(self.state.requests[claim.slot].buffer.replace(spare));
+    }
+
+    /// Takes a finished claim's spare back, and says whether the message is in it. If so, the claim
+    /// only needs to be [read](Self::read_envelope) and [released](Self::release_filled).
+    #[inline]
+    pub(crate) fn take_spare(&mut self, claim: RequestId) -> Option<(P::Buffer, bool)> {
+        let index = self.state.owned(claim).ok()?;
+        let request = &mut self.state.requests[index];
+        Some((request.buffer.take()?, request.moved > 0))
+    }
+
+    #[inline]
+    pub(crate) fn release_filled(&mut self, claim: RequestId) {
+        self.state.release(claim.slot);
+    }
+
     /// Turns a claim whose envelope has been collected into a receive of its message.
     pub fn receive_claimed(
         &mut self,

@@ -1,13 +1,13 @@
-//! Posting sends, and writing their envelopes in order.
+//! Queueing sends, and writing their envelopes in order.
 
 use super::outbound::{Occasion, Outlet, Stalled};
-use super::peer::{Courtesies, Peers};
-use super::request::{Debt, Flags, Kind, Phase};
-use super::{Counters, Engine, State};
+use super::peer::Courtesies;
+use super::request::{Debt, Flags, Phase};
+use super::{Engine, State};
 use crate::collections::{NONE, some};
 use crate::link::{Link, Method, Methods, Offer};
 use crate::wire::{Credit, Form, Frame, HEADER_BYTES, Header, MORE, Plain};
-use crate::{Buffer, Error, Outgoing, Peer, Platform, Refused, RequestId, Status, Table};
+use crate::{Buffer, Error, Outgoing, Platform, Status};
 
 /// Why the send queue has stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -16,202 +16,9 @@ pub(super) enum Queue {
     OutOfCredit,
 }
 
-impl Outgoing<'_> {
-    #[inline(always)]
-    fn plain(&self) -> Option<Plain> {
-        let is_plain = !self.synchronous && self.failure.is_none() && self.description.is_none();
-        is_plain.then_some(Plain {
-            context: self.context,
-            tag: self.tag,
-        })
-    }
-}
-
-/// The parts of the engine that the fast path needs: one frame, written in the call.
-struct Express<'a, P: Platform> {
-    links: &'a mut P::Table<P::Link>,
-    peers: &'a mut Peers<P>,
-    counters: &'a mut Counters,
-}
-
-/// What became of a frame on the fast path.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Sent {
-    No,
-    Yes,
-    /// It leaves when the link reaches this mark.
-    Gathered(u64),
-}
-
-#[inline(always)]
-fn write<P: Platform, const MAY_WAIT: bool>(
-    link: &mut P::Link,
-    slot: u32,
-    length: usize,
-    fill: impl FnOnce(&mut [u8]),
-) -> bool {
-    if MAY_WAIT {
-        link.write(slot, length, fill)
-    } else {
-        link.write_through(slot, length, fill)
-    }
-}
-
-impl<P: Platform> Express<'_, P> {
-    /// Only the frame of a send with a request, which `IS_POSTED`, may wait in the link.
-    /// One that `MAY_POST` is refused where it could wait if it had a request.
-    #[inline(always)]
-    fn send<const IS_POSTED: bool, const MAY_POST: bool>(
-        self,
-        to: Peer,
-        plain: Plain,
-        length: u64,
-        fill: impl FnOnce(&mut [u8]),
-    ) -> Sent {
-        let Some(peer) = self.peers.0.items_mut().get_mut(to.slot as usize) else {
-            return Sent::No;
-        };
-        let can_go =
-            peer.handle == to && length < peer.express_bytes_end.into() && peer.queue.is_empty();
-        if !can_go {
-            return Sent::No;
-        }
-        let (cost, frame_bytes) = (
-            Credit::small_cost(length as u32),
-            plain.bytes() + length as usize,
-        );
-        let link = &mut self.links.items_mut()[peer.link.0 as usize];
-        let is_sent = peer.credit.covers(cost)
-            && !peer.owes_cut
-            && !(MAY_POST && link.gathers())
-            && write::<P, IS_POSTED>(
-                link,
-                to.slot,
-                frame_bytes,
-                #[inline(always)]
-                |room| plain.encode(room, fill),
-            );
-        if !is_sent {
-            return Sent::No;
-        }
-        peer.credit.spend(cost);
-        peer.eager_sent += 1;
-        self.counters.sent(length);
-        let mark = if IS_POSTED {
-            link.gathered(to.slot)
-        } else {
-            None
-        };
-        mark.map_or(Sent::Yes, Sent::Gathered)
-    }
-}
-
 impl<P: Platform> Engine<P> {
-    /// Posts a send. It finishes when the buffer is free again, which may be before the message
-    /// has arrived.
-    #[inline(always)]
-    pub fn send(
-        &mut self,
-        to: &Outgoing<'_>,
-        buffer: P::Buffer,
-    ) -> Result<RequestId, Refused<P::Buffer>> {
-        self.post_with(
-            Kind::Send,
-            buffer,
-            #[inline(always)]
-            |engine, index| {
-                let is_sent = to
-                    .plain()
-                    .is_some_and(|plain| engine.send_plain(index, to.peer, plain));
-                // A copy, so that on the fast path `to` need not be in memory.
-                if is_sent {
-                    Ok(())
-                } else {
-                    engine.enqueue(index, &{ *to })
-                }
-            },
-        )
-    }
-
-    #[inline(always)]
-    fn send_plain(&mut self, index: u32, peer: Peer, plain: Plain) -> bool {
-        let State {
-            requests,
-            peers,
-            counters,
-            ..
-        } = &mut self.state;
-        let request = &mut requests[index];
-        let (Plain { context, tag }, length) = (plain, request.buffer().length());
-        let (failure, method) = (None, Method::Eager);
-        request.status = Status {
-            peer,
-            context,
-            tag,
-            length,
-            failure,
-            method,
-        };
-        (request.phase, request.flags) = (Phase::Finished, Flags::MATCHED);
-        let buffer = request.buffer();
-        let express = Express::<P> {
-            links: &mut self.links,
-            peers,
-            counters,
-        };
-        if buffer.is_on_device() {
-            return false;
-        }
-        let sent = express.send::<true, false>(
-            peer,
-            plain,
-            length,
-            #[inline(always)]
-            |room| buffer.read(0, room),
-        );
-        if let Sent::Gathered(mark) = sent {
-            self.state.await_flush(index, mark);
-        }
-        sent != Sent::No
-    }
-
-    /// Sends a plain small message at once, with no request, or does nothing and says `false`.
-    #[inline(always)]
-    pub fn try_send(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
-        to.plain()
-            .is_some_and(|plain| self.send_bytes::<false>(to.peer, plain, bytes))
-    }
-
-    /// [`try_send`](Self::try_send) for a caller that would as soon post the send. It says `false`
-    /// on a link that gathers frames, where posting saves a write for each message.
-    #[inline(always)]
-    pub fn try_send_unless_gathered(&mut self, to: &Outgoing<'_>, bytes: &[u8]) -> bool {
-        to.plain()
-            .is_some_and(|plain| self.send_bytes::<true>(to.peer, plain, bytes))
-    }
-
-    #[inline]
-    fn send_bytes<const MAY_POST: bool>(&mut self, peer: Peer, plain: Plain, bytes: &[u8]) -> bool {
-        let State {
-            peers, counters, ..
-        } = &mut self.state;
-        let express = Express::<P> {
-            links: &mut self.links,
-            peers,
-            counters,
-        };
-        let sent = express.send::<false, MAY_POST>(
-            peer,
-            plain,
-            bytes.len() as u64,
-            #[inline(always)]
-            |room| P::Buffer::copy(room, bytes),
-        );
-        sent == Sent::Yes
-    }
-
     #[inline(never)]
-    fn enqueue(&mut self, index: u32, to: &Outgoing<'_>) -> Result<(), Error> {
+    pub(super) fn enqueue(&mut self, index: u32, to: &Outgoing<'_>) -> Result<(), Error> {
         let state = &mut self.state;
         state.check_send(index, to)?;
         let request = &mut state.requests[index];
@@ -484,12 +291,8 @@ impl<P: Platform> State<P> {
             is_on_device: request.has(Flags::ON_DEVICE),
             description_bytes,
         };
-        let (fields, rest) = room.split_at_mut(HEADER_BYTES);
-        let (description, body) = rest.split_at_mut(bytes);
-        if let Some(described) = some(request.described) {
-            self.descriptions[described].description.encode(description);
-        }
-        fill(body);
-        fields.copy_from_slice(header.encode().as_flattened());
+        let described = some(request.described);
+        let description = described.map(|it| &self.descriptions[it].description);
+        header.write(description, room, fill);
     }
 }

@@ -240,8 +240,8 @@ impl Storage {
 
     /// The block, if it belongs to the flow with these `returns` and this was its last reference.
     #[inline(always)]
-    pub(crate) fn into_idle(self, returns: *const Returns) -> Result<Idle, Self> {
-        if self.0.returns.as_ptr() == returns && self.0.is_unique() {
+    pub(crate) fn into_idle(self, returns: &Weak<Returns>) -> Result<Idle, Self> {
+        if self.0.returns.ptr_eq(returns) && self.0.is_unique() {
             Ok(Idle(self.into_block()))
         } else {
             Err(self)

@@ -7,6 +7,7 @@ use std::rc::Rc;
 
 use tensorway_core::dataflow::Arena;
 
+use super::store::check_bytes;
 use super::{Element, Failure, Flow, Op, Promise, Shared, Storage, Tensor, element};
 use crate::Error;
 
@@ -49,6 +50,35 @@ pub(super) fn array_of<T, const N: usize>(mut make: impl FnMut(usize) -> T) -> [
     unsafe { array.assume_init() }
 }
 
+/// [`array_of`] for two arrays at once.
+#[inline(always)]
+pub(super) fn arrays_of<A, B, const N: usize>(
+    mut make: impl FnMut() -> (A, B),
+) -> ([A; N], [B; N]) {
+    let mut seconds = MaybeUninit::<[B; N]>::uninit();
+    let firsts = array_of(
+        #[inline(always)]
+        |at| {
+            let (first, second) = make();
+            // SAFETY: it is within the array.
+            unsafe { seconds.as_mut_ptr().cast::<B>().add(at).write(second) };
+            first
+        },
+    );
+    // SAFETY: every element has been written.
+    (firsts, unsafe { seconds.assume_init() })
+}
+
+/// Drops tensors in line. The compiler's own code for that is a loop of calls.
+#[inline(always)]
+pub(super) fn drop_each<const N: usize>(tensors: [Tensor; N]) {
+    for tensor in ManuallyDrop::new(tensors).iter_mut() {
+        tensor.release();
+        // SAFETY: this is all that is left of the tensor, which is not used again.
+        drop(unsafe { std::ptr::read(&tensor.shared) });
+    }
+}
+
 /// Whether a cell holds bytes that nothing else can see.
 #[inline(always)]
 pub(super) fn is_sole(data: &Cell<Option<Storage>>) -> bool {
@@ -79,9 +109,17 @@ impl Tensor {
     /// Waits for the tensor, and gives its elements, if they are `T`s on the host.
     #[inline(always)]
     pub fn as_slice<T: Element>(&self) -> Result<&[T], Failure> {
-        self.wait()?;
-        element::check::<T>(&self.value)?;
+        if !self.is_ready() || !self.value.meta().is_some_and(|meta| meta.holds(T::DTYPE)) {
+            self.await_elements::<T>()?;
+        }
         self.elements()
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn await_elements<T: Element>(&self) -> Result<(), Failure> {
+        self.wait()?;
+        element::check::<T>(&self.value)
     }
 
     /// [`as_slice`](Self::as_slice) for the bytes of any dtype.
@@ -137,8 +175,32 @@ impl Promise {
             // SAFETY: the storage is sole, and is now the draft, as in `drafted`.
             return Ok(unsafe { &mut *elements });
         }
-        self.reuse_or_copy::<T>(input, is_typed)?;
-        self.drafted()
+        self.reuse_or_copy(input, is_typed)
+    }
+
+    /// The whole of an update, for the cases that are not the commonest.
+    #[inline(never)]
+    fn reuse_or_copy<T: Element>(
+        &mut self,
+        input: &mut Tensor,
+        is_typed: bool,
+    ) -> Result<&mut [T], Failure> {
+        input.wait()?;
+        if is_typed {
+            element::check::<T>(&input.value)?;
+        }
+        if input.value.is_sole() || !self.unspent()?.value().has_meta_of(&input.value) {
+            if is_typed {
+                element::check::<T>(self.unspent()?.value())?;
+            }
+            if self.reuse(input)? {
+                return self.drafted();
+            }
+            check_bytes(&self.meta()?, input.as_bytes()?.len() as u64)?;
+        }
+        let (from, into) = (input.elements::<T>()?, self.drafted::<T>()?);
+        tensorway_shm::copy_bytes(bytemuck::cast_slice_mut(into), bytemuck::cast_slice(from));
+        Ok(into)
     }
 
     #[inline(always)]

@@ -1,7 +1,7 @@
 //! Running an op at once, or keeping it until its inputs are ready.
 
 use std::marker::PhantomData;
-use std::mem::take;
+use std::mem::{ManuallyDrop, take};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use smallbox::space::S4;
@@ -9,7 +9,7 @@ use smallbox::{SmallBox, smallbox};
 use smallvec::SmallVec;
 use tensorway_core::dataflow::{Arguments, Readiness, Step};
 
-use super::access::array_of;
+use super::access::{array_of, arrays_of, drop_each};
 use super::{Chain, Failure, Flow, Op, Outline, Promise, Tensor};
 use crate::platform::Host;
 use crate::{Error, Refused};
@@ -42,8 +42,13 @@ impl Flow {
         op: impl Op,
         mut inputs: [Tensor; N],
     ) -> Result<[Tensor; R], Error> {
-        let readiness = self.admit(&inputs, R, false)?;
-        Ok(self.start(op, readiness, &mut inputs))
+        // Branching here lets the compiler drop every later test of the readiness.
+        let results = match self.admit(&inputs, R, false)? {
+            Readiness::Ready => self.start(op, Readiness::Ready, &mut inputs),
+            readiness => self.start(op, readiness, &mut inputs),
+        };
+        drop_each(inputs);
+        Ok(ManuallyDrop::into_inner(results))
     }
 
     /// [`dispatch`](Self::dispatch), which hands the op and its inputs back if it is refused.
@@ -54,7 +59,11 @@ impl Flow {
         mut inputs: [Tensor; N],
     ) -> Result<[Tensor; R], Refused<(O, [Tensor; N])>> {
         match self.admit(&inputs, R, false) {
-            Ok(readiness) => Ok(self.start(op, readiness, &mut inputs)),
+            Ok(readiness) => Ok(ManuallyDrop::into_inner(self.start(
+                op,
+                readiness,
+                &mut inputs,
+            ))),
             Err(reason) => Err(Refused {
                 buffer: (op, inputs),
                 reason,
@@ -98,8 +107,8 @@ impl Flow {
             }
         };
         let name = op.name();
-        let mut promises: Promises = (0..results).map(|_| self.result(name)).collect();
-        let results: Tensors = promises.iter().map(|it| self.promised(it)).collect();
+        let (results, mut promises): (Tensors, Promises) =
+            (0..results).map(|_| self.result(name)).unzip();
         let follows_chain = inputs.len() > count;
         if let Order::Effect(chain) = order {
             let values = results.iter().map(|result| &result.value);
@@ -137,65 +146,58 @@ impl Flow {
     }
 
     #[inline(always)]
-    fn result(&self, op: &'static str) -> Promise {
-        Promise::new(self, self.0.graph.result(), op)
+    fn result(&self, op: &'static str) -> (Tensor, Promise) {
+        let (value, promise) = self.0.graph.result();
+        (self.handle(value), Promise::new(self, promise, op))
     }
 
-    #[inline(always)]
-    fn promised(&self, promise: &Promise) -> Tensor {
-        self.handle(promise.inner.value().retain())
-    }
-
+    /// Results that unwinding might drop would have to stay in memory.
     #[inline(always)]
     fn start<const N: usize, const R: usize>(
         &self,
         op: impl Op,
         readiness: Readiness,
         inputs: &mut [Tensor; N],
-    ) -> [Tensor; R] {
+    ) -> ManuallyDrop<[Tensor; R]> {
         let name = op.name();
-        let mut promises: [Promise; R] = array_of(
+        let (results, mut promises) = arrays_of(
             #[inline(always)]
-            |_| self.result(name),
+            || self.result(name),
         );
-        let results = array_of(
-            #[inline(always)]
-            |at| self.promised(&promises[at]),
-        );
+        let results = ManuallyDrop::new(results);
         self.launch(op, readiness, inputs, &mut promises);
         results
     }
 
     #[inline(always)]
-    fn launch<O: Op, I: Holder<Tensor>, P: Holder<Promise>>(
+    fn launch<O: Op, I: Inputs, P: Holder<Promise>>(
         &self,
         op: O,
         readiness: Readiness,
         inputs: &mut I,
         promises: &mut P,
     ) {
-        match readiness {
-            Readiness::Ready => execute::<false, _>(op, false, inputs, promises),
-            Readiness::Unknown => self.defer(Some(op), false, inputs, promises),
-            Readiness::Described => {
-                // Only this copy has its address taken, so in the other cases the op stays in registers.
-                let mut op = Some(op);
-                match op.as_mut().and_then(
-                    #[inline(always)]
-                    |op| plan::<false, _>(op, inputs, promises),
-                ) {
-                    None => self.defer(op, true, inputs, promises),
-                    failure => conclude(promises, failure),
-                }
-            }
-            Readiness::Failed => {
-                conclude(promises, inputs.as_mut().iter().find_map(Tensor::failure))
-            }
+        if readiness == Readiness::Ready {
+            return execute::<false, _>(op, false, inputs, promises);
+        } else if !readiness.is_pending() {
+            std::hint::cold_path();
+            return conclude(promises, inputs.as_mut().iter().find_map(Tensor::failure));
+        } else if readiness == Readiness::Unknown {
+            return self.defer(Some(op), false, inputs, promises);
+        }
+        // Only this copy has its address taken, so in the other cases the op stays in registers.
+        let mut op = Some(op);
+        match op.as_mut().and_then(
+            #[inline(always)]
+            |op| plan::<false, _>(op, inputs, promises),
+        ) {
+            None => self.defer(op, true, inputs, promises),
+            failure => conclude(promises, failure),
         }
     }
 
     #[inline(always)]
-    fn defer<O: Op, I: Holder<Tensor>, P: Holder<Promise>>(
+    fn defer<O: Op, I: Inputs, P: Holder<Promise>>(
         &self,
         op: Option<O>,
         is_planned: bool,
@@ -297,6 +299,23 @@ fn conclude(results: &mut impl Holder<Promise>, failure: Option<Failure>) {
     }
 }
 
+/// An op's inputs while it runs.
+trait Inputs: Holder<Tensor> {
+    fn release(self);
+}
+
+impl<const N: usize> Inputs for [Tensor; N] {
+    #[inline(always)]
+    fn release(self) {
+        drop_each(self);
+    }
+}
+
+impl Inputs for Tensors {
+    #[inline(always)]
+    fn release(self) {}
+}
+
 /// An op's inputs or results while it runs.
 trait Holder<T>: AsMut<[T]> + 'static {
     fn gather(next: impl FnMut() -> Option<T>) -> Self;
@@ -333,7 +352,7 @@ pub(crate) trait Task {
 
 struct Deferred<O, I, P>(Option<O>, PhantomData<fn(I, P)>);
 
-impl<O: Op, I: Holder<Tensor>, P: Holder<Promise>> Task for Deferred<O, I, P> {
+impl<O: Op, I: Inputs, P: Holder<Promise>> Task for Deferred<O, I, P> {
     fn name(&self) -> &'static str {
         self.0.as_ref().map_or("", O::name)
     }
@@ -360,6 +379,7 @@ impl<O: Op, I: Holder<Tensor>, P: Holder<Promise>> Task for Deferred<O, I, P> {
             let mut inputs: I = flow.inputs(&mut arguments);
             let mut results: P = flow.results(&mut arguments, op.name());
             execute::<true, _>(op, is_planned, &mut inputs, &mut results);
+            inputs.release();
         }
     }
 }

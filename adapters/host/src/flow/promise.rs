@@ -7,8 +7,8 @@ use std::rc::Rc;
 use tensorway_core::dataflow::{self, Store as _};
 
 use super::access::{is_sole, is_vacant};
-use super::store::{check_bytes, check_fit};
-use super::{Element, Failure, Flow, Meta, Shared, Storage, Tensor, element};
+use super::store::check_fit;
+use super::{Element, Failure, Flow, Meta, Shared, Storage, Tensor};
 use crate::Error;
 use crate::platform::Host;
 
@@ -177,26 +177,6 @@ impl Promise {
     #[inline(always)]
     pub fn update_bytes(&mut self, input: &mut Tensor) -> Result<&mut [u8], Failure> {
         self.updated(input, false)
-    }
-
-    /// The whole of an update, for the cases that are not the commonest.
-    #[inline(never)]
-    pub(super) fn reuse_or_copy<T: Element>(
-        &mut self,
-        input: &mut Tensor,
-        is_typed: bool,
-    ) -> Result<(), Failure> {
-        input.wait()?;
-        if is_typed {
-            element::check::<T>(&input.value)?;
-            element::check::<T>(self.unspent()?.value())?;
-        }
-        if !self.reuse(input)? {
-            let from = input.as_bytes()?;
-            check_bytes(&self.meta()?, from.len() as u64)?;
-            tensorway_shm::copy_bytes(self.bytes()?, from);
-        }
-        Ok(())
     }
 
     /// Has the tensor become whatever `tensor` is or will be, with no copy. If that is pending and

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell, RefMut};
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, PoisonError, Weak};
 
 use tensorway_core::Engine;
 use tensorway_core::dataflow::{self, Carrier, Compute};
@@ -21,6 +21,8 @@ const LINE_BYTES: u64 = 64;
 const SIZES: usize = 4 * 42;
 const PLACES_MAX: usize = 1 + tensorway_core::device::DEVICES_MAX;
 const BYTES_MAX: u64 = 1 << 47;
+/// The most that shared memory carries in one frame.
+const SPARE_BYTES_MAX: u64 = 32 << 10;
 
 /// Makes memory on a device, for [`Flow::add_place`](super::Flow::add_place).
 pub trait Allocator: Send + 'static {
@@ -48,8 +50,11 @@ impl Allocator for Heap {
             let memory = Mappable::<u8>::zeroed(bytes as usize);
             return Storage::new(memory.map_err(|error| refused(&error))?);
         }
-        let lines = bytemuck::try_zeroed_slice_box::<Line>(bytes.div_ceil(LINE_BYTES) as usize);
-        Storage::new(lines.map_err(|()| refused(&"the system is out of memory"))?)
+        let (mut lines, count) = (Vec::new(), bytes.div_ceil(LINE_BYTES) as usize);
+        (lines.try_reserve_exact(count)).map_err(|_| refused(&"the system is out of memory"))?;
+        tensorway_shm::prefer_huge_pages(lines.spare_capacity_mut());
+        lines.resize(count, Line([0; _]));
+        Storage::new(lines)
     }
 }
 
@@ -82,6 +87,8 @@ pub(crate) struct Store {
     /// The idle blocks of each size, for one place after another.
     shelves: Box<[Cell<Option<Idle>>]>,
     returns: Arc<Returns>,
+    /// The same, as blocks refer to it.
+    address: Weak<Returns>,
     allocators: RefCell<Vec<Box<dyn Allocator>>>,
     idle_bytes_max: u64,
     receive_bytes_max: u64,
@@ -103,6 +110,7 @@ fn size_for(bytes: u64) -> (usize, u64) {
     } else if bytes <= LINE_BYTES {
         return (1, LINE_BYTES);
     }
+    let bytes = bytes.min(BYTES_MAX);
     let shift = (bytes - 1).ilog2() - 2;
     let quarters = ((bytes - 1) >> shift) + 1;
     (
@@ -113,10 +121,12 @@ fn size_for(bytes: u64) -> (usize, u64) {
 
 impl Store {
     pub(super) fn new(settings: &Settings, is_mappable: bool) -> Self {
+        let returns = Arc::default();
         Self {
             needs_follow_up: Cell::new(false),
             shelves: (0..PLACES_MAX * SIZES).map(|_| Cell::new(None)).collect(),
-            returns: Arc::default(),
+            address: Arc::downgrade(&returns),
+            returns,
             allocators: RefCell::new(vec![Box::new(Heap { is_mappable })]),
             idle_bytes_max: settings.idle_bytes,
             receive_bytes_max: settings.receive_bytes,
@@ -139,7 +149,7 @@ impl Store {
 
     #[inline(always)]
     pub(super) fn storage(&self, place: Place, bytes: u64) -> Result<Storage, Failure> {
-        let shelf = usize::from(place.0) * SIZES + size_for(bytes.min(BYTES_MAX)).0;
+        let shelf = usize::from(place.0) * SIZES + size_for(bytes).0;
         let idle = match self.shelves.get(shelf).and_then(Idle::unshelve) {
             Some(idle) => idle,
             None => self.restock(place, shelf, bytes)?,
@@ -166,14 +176,14 @@ impl Store {
         let capacity = size_for(bytes).1;
         if shelf == 0 {
             self.count(capacity);
-            return Ok(Idle::tiny(Arc::downgrade(&self.returns)));
+            return Ok(Idle::tiny(self.address.clone()));
         }
         let made = catch_unwind(AssertUnwindSafe(|| allocator.allocate(capacity)));
         let made = made.unwrap_or_else(|payload| Err(Failure::of_panic(payload)));
         // So that a later try finds the memory that idle buffers hold.
         let storage = made.inspect_err(|_| self.trim(0))?;
         self.count(storage.bytes());
-        let idle = storage.adopt(capacity, shelf as u32, Arc::downgrade(&self.returns));
+        let idle = storage.adopt(capacity, shelf as u32, self.address.clone());
         idle.ok_or_else(|| {
             "the allocator gave memory that is short, shared, read-only or a view".into()
         })
@@ -290,7 +300,7 @@ impl Compute for Host {
 impl dataflow::Store<Host> for Store {
     #[inline(always)]
     fn discard(&self, storage: Storage) {
-        match storage.into_idle(Arc::as_ptr(&self.returns)) {
+        match storage.into_idle(&self.address) {
             Ok(idle) => self.shelve(idle),
             Err(storage) => self.doom_storage(storage),
         }
@@ -336,6 +346,12 @@ impl Carrier<Host> for Store {
             storage if storage.is_on_device() => place(engine, Buffer::new(Carried(storage)), true),
             storage => Buffer::new(Carried(storage)),
         })
+    }
+
+    #[inline(always)]
+    fn spare(&self, bytes: u64) -> Option<Buffer> {
+        let storage = (bytes <= SPARE_BYTES_MAX).then(|| self.storage(Place::HOST, bytes));
+        Some(Buffer::new(Carried(storage?.ok()?)))
     }
 
     #[inline(always)]

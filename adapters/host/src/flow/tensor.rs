@@ -90,10 +90,15 @@ impl Tensor {
 
     #[inline(always)]
     pub(super) fn check_same_meta(&self, other: &Self) -> Result<(), Failure> {
-        if self.value.has_meta_of(&other.value) {
-            return Ok(());
+        match self.value.has_meta_of(&other.value) {
+            true => Ok(()),
+            false => self.compare_meta(other),
         }
-        std::hint::cold_path();
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn compare_meta(&self, other: &Self) -> Result<(), Failure> {
         match (self.meta()?, other.meta()?) {
             (ours, theirs) if ours == theirs => Ok(()),
             (ours, theirs) => Err(Host::mismatch(&ours, &theirs)),
@@ -228,6 +233,14 @@ impl Tensor {
     pub fn demand(&self) {
         self.flow().demand(&self.value);
     }
+
+    #[inline(always)]
+    pub(super) fn release(&mut self) {
+        if !self.value.is_void() {
+            self.shared.graph.release(take(&mut self.value));
+            self.flow().catch_up();
+        }
+    }
 }
 
 impl Flow {
@@ -273,10 +286,7 @@ impl Clone for Tensor {
 impl Drop for Tensor {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.value.is_void() {
-            self.shared.graph.release(take(&mut self.value));
-            self.flow().catch_up();
-        }
+        self.release();
     }
 }
 

@@ -40,7 +40,10 @@ fn a_full_description_table_names_its_limit() -> Outcome {
     config.limits.descriptions = 0;
     let mut endpoint = Endpoint::new(config)?;
     let description = Description::tensor(DType::U8, &[1])?;
-    let to = Outgoing::new(endpoint.me(), 0).described(&description);
+    // A message that leaves in the call needs no room for its description.
+    let to = Outgoing::new(endpoint.me(), 0)
+        .described(&description)
+        .synchronous();
     let refused = endpoint.post_send(to, vec![5_u8]).unwrap_err();
     assert!(refused.to_string().contains("Limits::descriptions"));
     assert_eq!(refused.buffer, [5]);

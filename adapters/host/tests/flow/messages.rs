@@ -263,3 +263,62 @@ fn a_tensor_past_the_limit_is_rejected_with_no_allocation_unless_it_is_expected(
     );
     Ok(())
 }
+
+#[test]
+fn receives_that_are_posted_ahead_take_any_message_whatever_came_before() -> Outcome {
+    let mut pair = support::Pair::new(support::config())?;
+    let (flow, from) = (Flow::on(pair.server)?, (pair.to_client, 0));
+    let mut pass = |tensor: Tensor, shape: Option<&[u64]>, elements: &[u32]| {
+        let description = shape.map(|it| Description::tensor(DType::U32, it)?.named("x"));
+        let (description, mut to) = (description.transpose()?, Outgoing::new(pair.to_server, 0));
+        to.description = description.as_ref();
+        assert!(tensor.is_pending());
+        let mut send = pair.client.post_send(to, elements.to_vec())?;
+        while tensor.is_pending() {
+            _ = (pair.client.poll(), flow.poll());
+        }
+        pair.client.wait_until(&mut send, soon())?.result()?;
+        anyhow::Ok(tensor)
+    };
+    for (round, shape) in [
+        [2, 2],
+        [2, 2],
+        [4, 1],
+        [1, 3],
+        [3, 2],
+        [0, 2],
+        [3, 2],
+        [3, 2],
+    ]
+    .iter()
+    .enumerate()
+    {
+        let elements = Vec::from_iter((0..shape[0] * shape[1]).map(|it| it as u32 + round as u32));
+        let x = pass(flow.receive(from)?, Some(shape), &elements)?;
+        assert_eq!(
+            (x.meta()?.shape(), x.to_vec::<u32>()?),
+            (&shape[..], elements)
+        );
+        assert_eq!(x.header().as_deref(), Some(&b"x"[..]));
+    }
+    let plain = pass(flow.receive(from)?, None, &[7; 6])?;
+    assert_eq!(
+        (plain.meta()?, plain.header()),
+        (Meta::vector(DType::U8, 24), Some(Vec::new()))
+    );
+    assert_eq!(plain.as_bytes()?[20], 7);
+
+    let expected = Meta::new(DType::U32, &[2, 3])?;
+    let other = pass(flow.receive_as(expected, from)?, Some(&[3, 2]), &[0; 6])?;
+    assert!(why(&other).contains("expected a tensor of u32[2, 3], and got u32[3, 2]"));
+
+    drop(other);
+    let allocations = flow.usage().allocations;
+    for _ in 0..100 {
+        let withdrawn = flow.receive(from)?;
+        withdrawn.cancel();
+        assert!(is_cancelled(&withdrawn));
+    }
+    assert_eq!(flow.usage().allocations, allocations);
+    Ok(())
+}

@@ -57,6 +57,10 @@ impl Carrier<Simulated> for Receives {
         Ok(Memory::blank(meta.bytes() as usize, Traits::HOST))
     }
 
+    fn spare(&self, bytes: u64) -> Option<Memory> {
+        (!bytes.is_multiple_of(3)).then(|| Memory::blank(bytes as usize, Traits::HOST))
+    }
+
     fn buffer(&self, _: &Engine<Simulated>, data: Option<Rc<Vec<u8>>>) -> Memory {
         data.map_or_else(
             || Memory::blank(0, Traits::HOST),
