@@ -7,11 +7,14 @@ use tensorway_core::graph::View;
 
 use crate::raw::{Matrix, Memory, multiply};
 use crate::step::{Launch, Operand};
+use crate::vectors::VECTORS_MAX;
 use crate::{elements, vectors};
 
 /// The most rows, and otherwise the most elements, of a tile of the product.
 const ROWS_MAX: usize = 256;
 const TILE_MAX: usize = 64 << 10;
+/// Up to this many rows, reading the second matrix once for every few is quicker than packing it.
+const FEW_ROWS: usize = 32;
 /// The most columns and the most depth of what is widened from 16 bits at a time.
 const PANEL_MAX: [usize; 2] = [256, 512];
 
@@ -29,7 +32,7 @@ pub(crate) fn scratch_floats(inputs: &[View]) -> usize {
         _ => width * k.min(PANEL_MAX[1]),
     };
     let panels = panel(left.dtype(), m.min(ROWS_MAX)) + panel(right.dtype(), n.min(PANEL_MAX[0]));
-    m.saturating_mul(n).min(TILE_MAX) + panels.max(k)
+    m.saturating_mul(n).min(TILE_MAX) + panels.max(k * m.min(VECTORS_MAX))
 }
 
 /// Some rows and columns of one matrix of a batch.
@@ -95,8 +98,8 @@ impl Launch<'_, '_> {
             self.inputs[0].axis(0)[0],
             self.rows(),
         );
-        let is_vector = m == 1 && self.has_lines(1);
-        let height = m.min(ROWS_MAX);
+        let is_vector = m <= FEW_ROWS && self.has_lines(1);
+        let height = m.min(if is_vector { VECTORS_MAX } else { ROWS_MAX });
         let width = match is_vector || self.inputs[1].view.dtype == DType::F32 {
             true => n.min(TILE_MAX / height),
             false => n.min(PANEL_MAX[0]),
@@ -112,7 +115,7 @@ impl Launch<'_, '_> {
                 let tile = &mut tile[..height * width];
                 match is_vector {
                     _ if k == 0 => tile.fill(0.0),
-                    true => vector_product(left, right, &mut scratch[..k], tile),
+                    true => vector_product(k, left, right, &mut scratch[..height * k], tile),
                     false => matrix_product(sizes, left, right, scratch, tile),
                 }
                 for (row, lanes) in (batch * m + row..).zip(tile.chunks(width)) {
@@ -123,13 +126,12 @@ impl Launch<'_, '_> {
     }
 }
 
-fn vector_product(left: Part<'_>, right: Part<'_>, vector: &mut [f32], into: &mut [f32]) {
-    elements::load(
-        left.bytes,
-        left.dtype,
-        [left.start, left.strides[1]],
-        vector,
-    );
+fn vector_product(k: usize, left: Part<'_>, right: Part<'_>, x: &mut [f32], into: &mut [f32]) {
+    for (row, lanes) in x.chunks_mut(k).enumerate() {
+        let walk = [left.from(row, 0).start, left.strides[1]];
+        elements::load(left.bytes, left.dtype, walk, lanes);
+    }
+    let rows = x.len() / k;
     let Part {
         bytes,
         start,
@@ -137,9 +139,11 @@ fn vector_product(left: Part<'_>, right: Part<'_>, vector: &mut [f32], into: &mu
         ..
     } = right;
     match right.dtype {
-        DType::F16 => vectors::product::<f16>(vector, &cast_slice(bytes)[start..], strides, into),
-        DType::BF16 => vectors::product::<bf16>(vector, &cast_slice(bytes)[start..], strides, into),
-        _ => vectors::product::<f32>(vector, &cast_slice(bytes)[start..], strides, into),
+        DType::F16 => vectors::product::<f16>(rows, x, &cast_slice(bytes)[start..], strides, into),
+        DType::BF16 => {
+            vectors::product::<bf16>(rows, x, &cast_slice(bytes)[start..], strides, into)
+        }
+        _ => vectors::product::<f32>(rows, x, &cast_slice(bytes)[start..], strides, into),
     }
 }
 

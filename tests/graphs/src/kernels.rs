@@ -37,6 +37,8 @@ pub fn products_are_right_in_every_orientation_and_dtype(flow: &Flow, place: Pla
         [1, 531, 267],
         [1, 3, 66_000],
         [3, 531, 267],
+        [6, 53, 29],
+        [33, 531, 267],
         [259, 9, 270],
         [70, 531, 1],
         [2, 0, 3],

@@ -77,8 +77,10 @@ impl Graph {
         inputs: impl IntoIterator<Item = Tensor>,
         parameters: &[u32],
     ) -> Result<Report, Failure> {
-        let program = Rc::clone(&self.instance.program);
-        self.inspect(program, inputs.into_iter().collect(), parameters, false)
+        let (program, inputs) = (&self.instance.program, Tensors::from_iter(inputs));
+        // A first run also pays for the driver's compiler, and for memory that is touched anew.
+        self.inspect(Rc::clone(program), inputs.clone(), parameters, false)?;
+        self.inspect(Rc::clone(program), inputs, parameters, false)
     }
 
     fn inspect(

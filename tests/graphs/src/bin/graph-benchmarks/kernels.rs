@@ -38,10 +38,7 @@ fn time(output: &Tensor, options: Options, rounds: u32) -> Result<f64> {
 
 pub fn all() -> Result<()> {
     let flow = Flow::new()?;
-    let (vector, matrix) = (
-        filled(&flow, F32, &[1, DEPTH])?,
-        filled(&flow, F32, &[64, DEPTH])?,
-    );
+    let vector = filled(&flow, F32, &[1, DEPTH])?;
     for dtype in [F32, BF16, F16] {
         let rows = filled(&flow, dtype, &[LAYERS, DEPTH, WIDTH])?;
         let columns = rows.reshape(&[LAYERS, WIDTH, DEPTH])?.transpose()?;
@@ -65,9 +62,13 @@ pub fn all() -> Result<()> {
                     rate(by_gemm(vector.as_slice()?, rows.as_slice()?, strides)?)
                 );
             }
-            let seconds = time(&matrix.matmul(weights)?, Options::default(), 2)?;
-            let operations = (2 * 64 * LAYERS * DEPTH * WIDTH) as f64;
-            println!("; 64 rows {:.0} GFLOP/s", operations / seconds / 1e9);
+            for rows in [4, 32, 33, 128] {
+                let matrix = filled(&flow, F32, &[rows, DEPTH])?;
+                let seconds = time(&matrix.matmul(weights)?, Options::default(), 2)?;
+                let operations = (2 * rows * LAYERS * DEPTH * WIDTH) as f64;
+                print!("; {rows} rows {:.0} GFLOP/s", operations / seconds / 1e9);
+            }
+            println!();
         }
     }
     let x = filled(&flow, F32, &[1 << 20])?;
