@@ -1,0 +1,67 @@
+//! The prompt as tokens, and tokens as text on standard output.
+
+use std::io::Write;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use tokenizers::{DecodeOptions, DecodeStream, EncodeOptions};
+
+use crate::Options;
+use crate::files::Files;
+
+pub struct Text {
+    pub prompt: Vec<u32>,
+    /// The prompt's own words, unless only numbers are printed.
+    words: Option<String>,
+    stream: DecodeStream,
+    end_tokens: Vec<u32>,
+}
+
+impl Text {
+    pub fn new(files: &Files, options: &Options) -> Result<Self> {
+        let tokenizer = tokenizers::from_file(&files.tokenizer).map_err(|error| anyhow!(error));
+        let tokenizer =
+            tokenizer.with_context(|| format!("cannot use {}", files.tokenizer.display()))?;
+        let encoded = tokenizer.encode(options.prompt.as_str(), &EncodeOptions::default());
+        let prompt = encoded.wait().map_err(|error| anyhow!(error))?[0]
+            .ids()
+            .to_vec();
+        let (length, more, most) = (prompt.len() as u64, options.tokens, files.model.positions);
+        ensure!(length > 0, "the prompt is empty");
+        ensure!(
+            length + u64::from(more) <= most,
+            "the model holds {most} tokens, which is too few for the prompt's {length} and {more} more"
+        );
+        Ok(Self {
+            words: (!options.ids).then(|| options.prompt.clone()),
+            stream: tokenizer.decode_stream(prompt.clone(), DecodeOptions::default()),
+            end_tokens: files.model.end_tokens.clone(),
+            prompt,
+        })
+    }
+
+    pub fn begin(&self) -> Result<()> {
+        show(self.words.as_deref().unwrap_or_default())
+    }
+
+    /// Prints a token, and says whether the text goes on after it.
+    pub fn add(&mut self, token: u32) -> Result<bool> {
+        let piece = match self.words {
+            Some(_) => self.stream.step(&[token]).map_err(|error| anyhow!(error))?,
+            None => Some(format!("{token} ")),
+        };
+        show(&piece.unwrap_or_default())?;
+        Ok(!self.end_tokens.contains(&token))
+    }
+
+    pub fn end(&self) -> Result<()> {
+        show("\n")
+    }
+}
+
+fn show(text: &str) -> Result<()> {
+    let mut output = std::io::stdout();
+    let written = output
+        .write_all(text.as_bytes())
+        .and_then(|()| output.flush());
+    written.context("cannot print the text")
+}
