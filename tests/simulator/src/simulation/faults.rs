@@ -39,12 +39,14 @@ impl Simulation {
                 .network
                 .borrow()
                 .model(self.routes[message.route].to.end);
-            may_be_lent |= !model.methods.is_empty();
+            may_be_lent |= !model.methods.is_empty() || model.bridges == Some(true);
         }
+        let (node, id) = (request.node, request.id);
+        let pending = self.cluster.sleeper(node).describe(id);
         let is_back = self.take(index);
         assert!(
             is_back || may_be_lent,
-            "an abandoned buffer that nothing has is not given back"
+            "an abandoned buffer that nothing has is not given back: {pending:?}"
         );
     }
 
