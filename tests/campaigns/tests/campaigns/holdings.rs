@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 use anyhow::{Context, Result};
@@ -31,13 +32,26 @@ impl Holdings {
         let mappings = maps.lines().filter_map(|line| {
             let mut words = line.split_whitespace().skip(4);
             let (inode, name) = (words.next()?.parse().ok()?, words.next()?);
-            (name.contains("memfd:") && !arenas.contains(&inode)).then(|| (name.into(), inode))
+            let is_shared = name.contains("memfd:") || name == "/dev/zero";
+            (is_shared && !arenas.contains(&inode)).then(|| (name.into(), inode))
         });
         Ok(Self {
             descriptors,
             mappings: mappings.collect(),
         })
     }
+}
+
+/// The addresses of the mappings that have `name` in theirs.
+pub fn ranges_of(name: &str) -> Result<Vec<Range<usize>>> {
+    let range = |line: &str| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let number = |text| usize::from_str_radix(text, 16).ok();
+        Some(number(start)?..number(end)?)
+    };
+    let maps = fs::read_to_string("/proc/self/maps")?;
+    let lines = maps.lines().filter(|it| it.contains(name));
+    Ok(lines.filter_map(range).collect())
 }
 
 /// A line of `/proc/self/status`, such as `VmRSS`.

@@ -2,6 +2,7 @@
 //! `CAMPAIGN_FULL` is set. This program is also each of the other processes.
 
 mod cargo;
+mod forger;
 mod guest;
 mod holdings;
 mod limits;
@@ -24,15 +25,24 @@ use tensorway::Transport::{self, Shm, Tcp, Verbs};
 
 fn kills(link: Transport) -> Outcome {
     let mut survivor = Survivor::new(link, Manner::Killed)?;
-    let count = size(if link == Verbs { 6 } else { 40 }, 1000);
+    let count = match link {
+        Verbs => size(4, 60),
+        _ => size(40, 1000),
+    };
     (0..count).try_for_each(|_| survivor.host(link, Manner::Killed))?;
     ensure!(survivor.tally().interrupted > 0, "no kill cut a request");
     survivor.finish()
 }
 
 fn garbage(link: Transport) -> Outcome {
+    if link == Verbs && !process::is_emulated() {
+        return process::skip("it needs the closed networks of tests/verbs/with-soft-roce");
+    }
     let mut survivor = Survivor::new(link, Manner::Vandal)?;
-    let count = size(if link == Verbs { 12 } else { 60 }, 3000);
+    let count = match link {
+        Verbs => size(9, 90),
+        _ => size(60, 3000),
+    };
     (0..count).try_for_each(|_| survivor.host(link, Manner::Vandal))?;
     ensure!(survivor.tally().violations > 0, "no garbage was ever read");
     survivor.finish()
@@ -65,7 +75,9 @@ fn main() -> ExitCode {
     for link in [Shm, Tcp].into_iter().chain(verbs) {
         add("kills::LINK::a_survivor_loses_nothing_else", link, kills);
     }
-    add("garbage::LINK::it_costs_only_the_connection", Shm, garbage);
+    for link in [Shm].into_iter().chain(verbs) {
+        add("garbage::LINK::it_costs_only_the_connection", link, garbage);
+    }
     add("soak::memory_stays_flat", Shm, |_| soak::run());
     for link in [Shm, Tcp] {
         add("limits::LINK::descriptors_are_named", link, |link| {

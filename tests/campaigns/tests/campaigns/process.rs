@@ -22,6 +22,16 @@ pub fn size<T>(short: T, full: T) -> T {
     }
 }
 
+/// Whether this is the machine of `tests/verbs/with-soft-roce`, which is slow and has no way out.
+pub fn is_emulated() -> bool {
+    std::env::var_os("SOFT_ROCE_GUEST").is_some()
+}
+
+/// How many messages stand for `count` on this machine.
+pub fn scale(count: u64) -> u64 {
+    if is_emulated() { count / 6 } else { count }
+}
+
 pub fn first_seed() -> Result<u64> {
     let seed = std::env::var("CAMPAIGN_SEED").map_or(Ok(0), |it| it.trim().parse());
     seed.context("CAMPAIGN_SEED is not a number")

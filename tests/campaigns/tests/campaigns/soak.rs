@@ -14,7 +14,9 @@ use crate::process::{HANG, Outcome, Part, Process, config, first_seed, size};
 use crate::survivor::Survivor;
 
 const BATCHES: usize = 4;
-/// How much the resident memory may rise after the first quarter, as tables and rings are backed.
+/// These run with no pause, because rings, tables and arenas are backed as they are first used.
+const WARM_ROUNDS: usize = 2000;
+/// How much the resident memory may rise between the first quarter after those and the last.
 const SLACK_BYTES: u64 = 2 << 20;
 
 /// Negates each batch, and passes failures on, until its peer closes.
@@ -87,17 +89,21 @@ pub fn run() -> Outcome {
         survivor.host(link, manner)?;
         survivor.meanwhile(|| stream_batches(&flow, &mut random))?;
         resident.push(status_bytes("VmRSS")?);
-        std::thread::sleep(Duration::from_millis(size(0, 150)));
+        if resident.len() > WARM_ROUNDS {
+            std::thread::sleep(Duration::from_millis(200));
+        }
     }
     flow.close()?;
     ensure!(stage.wait(Instant::now() + HANG)?.success());
 
     // The least, because the allocator keeps the buffers of the last round for a while.
-    let quarters = resident.chunks(resident.len().div_ceil(4));
+    let warm = resident.get(WARM_ROUNDS..).unwrap_or(&resident);
+    let quarters = warm.chunks(warm.len().div_ceil(4));
     let floors = Vec::from_iter(quarters.filter_map(|it| it.iter().min().copied()));
     let peak = resident.iter().max().copied().unwrap_or(0);
     println!("least resident bytes in each quarter: {floors:?}; most at any time: {peak}");
-    let is_flat = floors[3] <= floors[1] + SLACK_BYTES;
+    let is_flat = floors[3] <= floors[0] + SLACK_BYTES;
+    survivor.finish()?;
     ensure!(size(true, is_flat), "the resident memory has grown");
-    survivor.finish()
+    Ok(())
 }

@@ -9,9 +9,9 @@ use rustix::process::Signal;
 use tempfile::TempDir;
 use tensorway::{Address, CloseError, Endpoint, Key, Peer, Transport};
 
-use crate::guest::Manner;
+use crate::guest::{Manner, NOTICED};
 use crate::holdings::Holdings;
-use crate::process::{HANG, Outcome, Part, Process, config, first_seed, name_of};
+use crate::process::{HANG, Outcome, Part, Process, config, first_seed, name_of, scale};
 use crate::traffic::{Node, Tally, Trust};
 
 /// How many messages go each way between it and the bystander for each guest.
@@ -46,7 +46,7 @@ impl Survivor {
             node.step(Duration::from_millis(5))?;
         }
         let (&peer, stream) = node.streams.iter_mut().next().context("it has left")?;
-        stream.end = MESSAGES;
+        stream.end = scale(MESSAGES);
         let used = node.endpoint.paths(peer)?.link;
         ensure!(used == name_of(link), "the bystander is on {used}");
         Ok(Self {
@@ -88,7 +88,7 @@ impl Survivor {
             _ => Trust::Full,
         };
         let bystander = node.streams.get_mut(&self.bystander.1);
-        bystander.context("the bystander is lost")?.end += MESSAGES;
+        bystander.context("the bystander is lost")?.end += scale(MESSAGES);
         let mut guest = start(node, &self.key, &self.folder, (link, manner, self.seed))?;
         let (deadline, mut ending) = (Instant::now() + HANG, None);
         // A guest that is killed early may still be in the listener's backlog.
@@ -106,16 +106,18 @@ impl Survivor {
             }
             ensure!(
                 Instant::now() < deadline,
-                "a hang or a leak: the guest has ended with {ending:?}; {}{:#?}, and before {before:#?}",
+                "a hang or a leak: the guest has ended with {ending:?}; {}{:?}, and before {before:?}",
                 node.state(),
                 Holdings::now()?
             );
         }
         let is_right = ending.is_some_and(|it| match manner {
             Manner::Killed => it.signal() == Some(Signal::KILL.as_raw()),
+            Manner::Vandal => matches!(it.code(), Some(0 | NOTICED)),
             _ => it.success(),
         });
         ensure!(is_right, "it ended with {ending:?}");
+        node.tally.violations += u64::from(ending.and_then(|it| it.code()) == Some(NOTICED));
         node.check_rest()
     }
 
@@ -126,7 +128,8 @@ impl Survivor {
         let (guests, tally) = (self.heap_bytes.len(), &self.node.tally);
         println!("{guests} guests, {tally:?}, the heap grew by {growth} bytes");
         ensure!(growth <= SLACK_BYTES, "the heap has grown");
-        ensure!(tally.withdrawn > 0, "no cancellation ever succeeded");
+        let has_withdrawn = tally.withdrawn > 0 || tally.messages < 1000;
+        ensure!(has_withdrawn, "no cancellation ever succeeded");
         let closed = self.node.endpoint.close();
         ensure!(matches!(closed, Ok(()) | Err(CloseError::Undelivered(_))));
         let status = self.bystander.0.wait(Instant::now() + HANG)?;

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use rustix::mm::{MremapFlags, mremap};
 use tensorway::Peer;
 
+use crate::holdings::ranges_of;
 use crate::process::Outcome;
 use crate::traffic::{Node, Trust};
 
@@ -18,12 +19,10 @@ const PAGE_WORDS: usize = 512;
 
 /// A second mapping of the one connection's memory, which outlives the connection.
 fn rings() -> Result<&'static [AtomicU64]> {
-    let maps = std::fs::read_to_string("/proc/self/maps")?;
-    let line = maps.lines().find(|it| it.contains("memfd:tensorway-pair"));
-    let range = line.and_then(|it| it.split(' ').next()?.split_once('-'));
-    let (start, end) = range.context("there are no rings")?;
-    let start = usize::from_str_radix(start, 16)?;
-    let bytes = usize::from_str_radix(end, 16)? - start;
+    let range = ranges_of("memfd:tensorway-pair")?.pop();
+    let (start, bytes) = range
+        .map(|it| (it.start, it.len()))
+        .context("there are no rings")?;
     // SAFETY: with an old size of zero, the old mapping stays. The new one is never unmapped, its
     // file cannot shrink, and atomics may change at any time.
     unsafe {
@@ -57,7 +56,7 @@ fn strike(rings: &[AtomicU64], random: &mut Rng) {
 }
 
 /// Its own engine reads the garbage too, and must bear it as the survivor's does.
-pub fn play(mut node: Node, peer: Peer) -> Outcome {
+pub fn scribble(node: &mut Node, peer: Peer) -> Outcome {
     let (rings, mut random) = (rings()?, node.random.fork());
     node.trust = Trust::None;
     let scribbler = std::thread::spawn(move || {
@@ -70,6 +69,5 @@ pub fn play(mut node: Node, peer: Peer) -> Outcome {
     while !scribbler.is_finished() && node.endpoint.paths(peer).is_ok() {
         node.step(Duration::from_millis(1))?;
     }
-    // It exits without closing, because a close might wait for an answer that was overwritten.
-    std::process::exit(0)
+    Ok(())
 }
