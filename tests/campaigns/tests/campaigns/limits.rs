@@ -16,7 +16,7 @@ use crate::holdings::{Holdings, status_bytes};
 use crate::process::{HANG, Outcome, Part, Process, config, first_seed, name_of, size};
 
 const RANKS: u32 = 3;
-const MESSAGE_BYTES: usize = 600 << 10;
+const MESSAGE_BYTES: usize = 300 << 10;
 /// The exit status of a rank that was refused as it should be.
 const REFUSED: i32 = 3;
 /// What a process keeps for life once it has tried to make an endpoint.
@@ -40,7 +40,7 @@ impl Resource {
             Self::Descriptors => [1, 3],
             Self::Addresses => [128 << 10, 16 << 20],
             Self::Data => [16 << 10, 1 << 20],
-            Self::Locked => [32 << 10, 500 << 10],
+            Self::Locked => [128 << 10, 3 << 20],
         }
     }
 

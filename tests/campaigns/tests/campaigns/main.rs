@@ -22,30 +22,36 @@ use limits::Resource;
 use process::{Outcome, Part, name_of, size};
 use survivor::Survivor;
 use tensorway::Transport::{self, Shm, Tcp, Verbs};
+use traffic::Tally;
 
-fn kills(link: Transport) -> Outcome {
-    let mut survivor = Survivor::new(link, Manner::Killed)?;
-    let count = match link {
-        Verbs => size(4, 60),
-        _ => size(40, 1000),
-    };
-    (0..count).try_for_each(|_| survivor.host(link, Manner::Killed))?;
-    ensure!(survivor.tally().interrupted > 0, "no kill cut a request");
+/// Hosts `count` guests, and more if none has yet done the `harm` that it is meant to.
+fn host(link: Transport, manner: Manner, count: u32, harm: fn(&Tally) -> u64) -> Outcome {
+    let (mut survivor, mut guests) = (Survivor::new(link, manner)?, 0);
+    while guests < count || harm(survivor.tally()) == 0 {
+        ensure!(guests < count + 100, "no guest has done any harm");
+        survivor.host(link, manner)?;
+        guests += 1;
+    }
     survivor.finish()
 }
 
-fn garbage(link: Transport) -> Outcome {
-    if link == Verbs && !process::is_emulated() {
-        return process::skip("it needs the closed networks of tests/verbs/with-soft-roce");
-    }
-    let mut survivor = Survivor::new(link, Manner::Vandal)?;
+fn kills(link: Transport) -> Outcome {
     let count = match link {
-        Verbs => size(9, 90),
+        Verbs => size(3, 60),
+        _ => size(40, 1000),
+    };
+    host(link, Manner::Killed, count, |it| it.interrupted)
+}
+
+fn garbage(link: Transport) -> Outcome {
+    let count = match link {
+        Verbs if process::is_emulated() => size(6, 90),
+        Verbs => {
+            return process::skip("it needs the closed networks of tests/verbs/with-soft-roce");
+        }
         _ => size(60, 3000),
     };
-    (0..count).try_for_each(|_| survivor.host(link, Manner::Vandal))?;
-    ensure!(survivor.tally().violations > 0, "no garbage was ever read");
-    survivor.finish()
+    host(link, Manner::Vandal, count, |it| it.violations)
 }
 
 fn main() -> ExitCode {
