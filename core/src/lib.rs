@@ -10,6 +10,7 @@
 pub mod channel;
 mod collections;
 pub mod dataflow;
+mod description;
 pub mod device;
 mod error;
 #[cfg(feature = "graph")]
@@ -27,6 +28,7 @@ mod tensor;
 mod wire;
 
 pub use collections::BLOCK_BYTES;
+pub use description::{Description, HEADER_BYTES_MAX};
 pub use device::NoDevice;
 pub use error::{Cause, Error, Limit, Refused, Violation};
 #[cfg(feature = "critical-section")]
@@ -37,4 +39,4 @@ pub use message::{Completion, Envelope, Event, Outgoing, Pattern, Peer, RequestI
 pub use platform::{Buffer, Platform, Table, Time};
 pub use protocol::{CloseState, Counters, Engine, Kind, LinkId, Pending, Wait};
 pub use storage::{FixedStorage, Limits, Reserve, StaticTables, Storage};
-pub use tensor::{DIMENSIONS_MAX, DType, Description, HEADER_BYTES_MAX, Meta, Place};
+pub use tensor::{DIMENSIONS_MAX, DType, Meta, Place};

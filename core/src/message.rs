@@ -188,6 +188,23 @@ pub struct Status {
     pub method: Method,
 }
 
+impl Status {
+    /// What a record holds before it has a message.
+    pub(crate) const BLANK: Self = Self::eager(Peer::from_bits(0), 0, 0, 0);
+
+    #[inline(always)]
+    pub(crate) const fn eager(peer: Peer, context: u32, tag: u64, length: u64) -> Self {
+        Self {
+            peer,
+            context,
+            tag,
+            length,
+            failure: None,
+            method: Method::Eager,
+        }
+    }
+}
+
 /// What a probe or a claim learns about a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Envelope {

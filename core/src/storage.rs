@@ -29,7 +29,7 @@ pub struct Limits {
     pub devices: u32,
     /// Sends, receives, probes and claims, from posting until they are collected.
     pub requests: u32,
-    /// Probes, claims and described sends among those requests.
+    /// Probes and claims among those requests, and described sends that do not leave in their call.
     pub descriptions: u32,
     /// For each peer, the messages that are stored before a receive takes them.
     pub unexpected_messages: u32,
@@ -142,8 +142,8 @@ impl<P: Platform> Storage<P> {
     }
 }
 
-/// Tables of sizes fixed at compile time, for firmware with one link and no device. The peers share `MESSAGES`
-/// and `BLOCKS` equally.
+/// Tables of sizes fixed at compile time, for firmware with one link and no device. The peers share
+/// `MESSAGES` and `BLOCKS` equally, and the engine keeps their last four events.
 pub struct FixedStorage<
     P: Platform,
     const PEERS: usize,

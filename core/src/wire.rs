@@ -3,8 +3,8 @@
 //! Decoding copies each field out once, so a peer that rewrites a frame in shared memory cannot
 //! change a value after it has been checked. Descriptions and payloads are only ever copied.
 
+use crate::description::ENCODED_BYTES_MAX;
 use crate::link::{FRAME_BYTES_MIN, Method, Methods, TOKEN_BYTES_MAX, Token};
-use crate::tensor::ENCODED_BYTES_MAX;
 use crate::{Description, RequestId};
 
 pub(crate) const VERSION: u32 = 1;
@@ -281,8 +281,11 @@ pub(crate) enum Frame {
     },
 }
 
+/// The most that a frame's fields take, with a token.
+pub(crate) const FIELDS_BYTES_MAX: usize = HEADER_BYTES + TOKEN_BYTES_MAX;
+
 /// The bytes of a frame's fields.
-pub(crate) type Fields = heapless::Vec<u8, { HEADER_BYTES + TOKEN_BYTES_MAX }>;
+pub(crate) type Fields = heapless::Vec<u8, FIELDS_BYTES_MAX>;
 
 const SOUGHT_BYTES: usize = 13;
 

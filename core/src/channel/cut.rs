@@ -36,10 +36,8 @@ impl<P: Platform> State<P> {
 
     /// The lane that keeps an operation's order, whichever channel it takes.
     pub(super) fn staging_lane(&self, index: u32) -> u32 {
-        match self.channels.operations[index].direction {
-            Direction::Send => self.lane_of(index, Channel::StagedSend),
-            Direction::Receive => self.lane_of(index, Channel::StagedReceive),
-        }
+        let direction = self.channels.operations[index].direction;
+        self.lane_of(index, Channel::staged(direction))
     }
 
     pub(super) fn join_line(&mut self, index: u32) {

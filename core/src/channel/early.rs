@@ -7,7 +7,7 @@
 
 use super::tables::{Event, Stage, Step};
 use crate::Platform;
-use crate::collections::{NONE, some};
+use crate::collections::some;
 use crate::device::Code;
 use crate::link::{Link, Methods};
 use crate::protocol::State;
@@ -122,10 +122,7 @@ impl<P: Platform> State<P> {
         chunk: Option<u32>,
     ) -> Result<Result<(), Code>, Stalled> {
         let request = &self.requests[index];
-        let (status, length) = (request.status, request.total as usize);
-        let (context, tag) = (status.context, status.tag);
-        let is_plain = status.failure.is_none() && request.described == NONE;
-        let plain = is_plain.then_some(Plain { context, tag });
+        let (plain, length) = (request.plain(), request.total as usize);
         let start = plain.map_or(HEADER_BYTES + self.description_bytes(index), Plain::bytes);
         outlet.try_write(start + length, |room| {
             match plain {

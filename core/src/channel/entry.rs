@@ -7,7 +7,7 @@ use crate::device::{Direction, Residence};
 use crate::link::{Method, Methods};
 use crate::protocol::State;
 use crate::protocol::peer::Courtesies;
-use crate::protocol::request::{Flags, Kind};
+use crate::protocol::request::Flags;
 use crate::{Platform, Wait};
 
 /// A transfer is cut into at least this many chunks, so that its copies overlap with the link.
@@ -18,15 +18,12 @@ const CHUNK_BYTES_MIN: u64 = 256 << 10;
 impl<P: Platform> State<P> {
     /// Gives a request its operation.
     pub(super) fn add_operation(&mut self, index: u32, residence: Option<Residence>) {
-        let (direction, channel) = match self.requests[index].kind {
-            Kind::Send => (Direction::Send, Channel::StagedSend),
-            _ => (Direction::Receive, Channel::StagedReceive),
-        };
+        let direction = self.requests[index].direction();
         *self.channels.operations.reach(index) = Operation {
             stage: Stage::Submitted,
             direction,
             residence,
-            channel,
+            channel: Channel::staged(direction),
             ..Operation::default()
         };
         self.channels.live += 1;

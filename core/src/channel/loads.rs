@@ -3,10 +3,10 @@
 use super::Channels;
 use super::records::{Chunk, Load, LoadState, OF_BATCH, Quota};
 use super::tables::{Channel, Event, Step};
+use crate::Platform;
 use crate::collections::some;
 use crate::device::{Code, Device, DeviceId, Direction, OUTBOX_SLOTS_MAX, Piece, Pool, Slot};
 use crate::protocol::State;
-use crate::{Platform, Table};
 
 /// The most loads of one lane. More would add nothing to the overlap, and leave the cache.
 const DEPTH: u32 = 8;
@@ -135,7 +135,7 @@ impl<P: Platform> State<P> {
         }
         let peer = key.peer;
         let peers = match key.source {
-            Source::Send | Source::Receive => self.peers.0.items().len() as u32,
+            Source::Send | Source::Receive => self.peers.all().len() as u32,
             Source::Local | Source::Outbox => 1,
         };
         let index = match channels.pool(key) {

@@ -5,9 +5,8 @@
 
 use super::Channels;
 use crate::collections::some;
-use crate::device::{Device, Direction, Mark, Residence};
+use crate::device::{Code, Device, Mark, Residence};
 use crate::protocol::State;
-use crate::protocol::request::Kind;
 use crate::{Buffer, Error, Platform, Table};
 
 impl<P: Platform> State<P> {
@@ -45,14 +44,10 @@ impl<P: Platform> State<P> {
 
     fn mark(&mut self, index: u32, residence: Residence) -> Result<Option<Mark>, Error> {
         let request = &self.requests[index];
-        let direction = match request.kind {
-            Kind::Send => Direction::Send,
-            _ => Direction::Receive,
-        };
         let device = self.channels.device(residence.device);
         match device.loss() {
             Some(code) => Err(Error::Device(code)),
-            None => device.mark(request.buffer(), direction),
+            None => device.mark(request.buffer(), request.direction()),
         }
     }
 
@@ -95,7 +90,7 @@ impl<P: Platform> Channels<P> {
         self.attached(residence.device).awaited += 1;
     }
 
-    fn has_passed(&mut self, index: u32) -> Result<bool, u32> {
+    fn has_passed(&mut self, index: u32) -> Result<bool, Code> {
         let operation = &self.operations[index];
         match operation.mark.zip(operation.device()) {
             Some(((mark, _), device)) => self.device(device).has_passed(mark),

@@ -6,12 +6,12 @@ use super::records::{CALLING, Contact};
 use super::tables::{Channel, Event, Stage, Step};
 use crate::collections::some;
 use crate::device::{Code, Device, Direction, Slot};
-use crate::link::{Link, Method, Move, Offer, TOKEN_BYTES_MAX, Token};
+use crate::link::{Link, Method, Move, Offer, Token};
 use crate::protocol::State;
 use crate::protocol::outbound::{Outlet, Stalled};
 use crate::protocol::peer::Work;
 use crate::protocol::request::Phase;
-use crate::wire::{DATA_BYTES, Frame, Grant, HEADER_BYTES};
+use crate::wire::{DATA_BYTES, FIELDS_BYTES_MAX, Frame, Grant};
 use crate::{Buffer, Platform};
 
 impl<P: Platform> Outlet<'_, P> {
@@ -106,7 +106,7 @@ impl<P: Platform> State<P> {
     }
 
     fn write_opening(&mut self, outlet: &mut Outlet<'_, P>, index: u32) -> Result<(), Stalled> {
-        outlet.reserve(HEADER_BYTES + TOKEN_BYTES_MAX)?;
+        outlet.reserve(FIELDS_BYTES_MAX)?;
         let gate = self.offer_gate(outlet.link, index);
         let (device, request) = (
             self.channels.operations[index].device(),
@@ -168,7 +168,7 @@ impl<P: Platform> State<P> {
             } else if let (Channel::DirectSend, Some(gate)) = (chunk.channel, operation.own_gate) {
                 outlet.signal(Signal::Direct(range, gate), &[])?;
             } else if operation.is_opened {
-                outlet.reserve(HEADER_BYTES + TOKEN_BYTES_MAX)?;
+                outlet.reserve(FIELDS_BYTES_MAX)?;
                 let offer = self.offer_chunk(outlet, which);
                 // Room was reserved, so this fails only on a link that has closed.
                 outlet.signal(Signal::Ready(range, offer.methods), &offer.token)?;
@@ -239,7 +239,7 @@ impl<P: Platform> State<P> {
         while let Some(which) =
             (self.channels).find_chunk(index, |it| is_staged && it.step == Step::Taken)
         {
-            outlet.reserve(HEADER_BYTES + TOKEN_BYTES_MAX)?;
+            outlet.reserve(FIELDS_BYTES_MAX)?;
             let window = self.channels.chunks[which].end();
             let (method, token, event) = match self.accept_chunk(outlet, which) {
                 Some((method, token)) => (method, token, Event::Started),

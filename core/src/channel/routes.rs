@@ -54,8 +54,12 @@ pub(super) struct Route {
 }
 
 impl<P: Platform> Channels<P> {
+    fn route_index(&self, peer: u32, device: DeviceId) -> u32 {
+        peer * self.width + u32::from(device.0)
+    }
+
     pub(super) fn route(&mut self, peer: u32, device: DeviceId) -> &mut Route {
-        self.routes.reach(peer * self.width + u32::from(device.0))
+        self.routes.reach(self.route_index(peer, device))
     }
 
     /// The route of a device that a peer has named.
@@ -89,11 +93,7 @@ impl<P: Platform> Engine<P> {
             .chain([None]);
         sources.filter(move |_| is_known).flat_map(move |from| {
             let channels = &*state.channels;
-            let route = |id: DeviceId| {
-                channels
-                    .routes
-                    .get(peer.slot * channels.width + u32::from(id.0))
-            };
+            let route = |id| channels.routes.get(channels.route_index(peer.slot, id));
             let taken = match from {
                 Some(id) => route(id).map(|it| &it.taken[..]),
                 None => channels.contacts.get(peer.slot).map(|it| &it.taken[..]),
@@ -138,7 +138,7 @@ impl<P: Platform> State<P> {
         match self.channels.pair(index) {
             Some(pair) if !self.choose_channel(index, pair) => {
                 let channels = &mut *self.channels;
-                let route = slot * channels.width + u32::from(pair.from.0);
+                let route = channels.route_index(slot, pair.from);
                 (channels.routes[route].routing).push(channels.operations.records_mut(), index);
                 channels.operations[index].is_routing = true;
             }
@@ -155,7 +155,7 @@ impl<P: Platform> State<P> {
         if core::mem::take(&mut channels.operations[index].is_routing)
             && let Some(pair) = channels.pair(index)
         {
-            let route = self.requests[index].slot() * channels.width + u32::from(pair.from.0);
+            let route = channels.route_index(self.requests[index].slot(), pair.from);
             (channels.routes[route].routing).remove(channels.operations.records_mut(), index);
         }
     }

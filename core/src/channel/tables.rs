@@ -1,5 +1,7 @@
 //! The transition tables. They are pure functions, and the driver carries out what they say.
 
+use crate::device::Direction;
+
 /// Where an operation stands: one side of a transfer that involves a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Stage {
@@ -220,6 +222,13 @@ impl Channel {
         Self::DirectReceive,
         Self::Local,
     ];
+
+    pub(super) fn staged(direction: Direction) -> Self {
+        match direction {
+            Direction::Send => Self::StagedSend,
+            Direction::Receive => Self::StagedReceive,
+        }
+    }
 
     pub(super) fn is_direct(self) -> bool {
         matches!(self, Self::DirectSend | Self::DirectReceive)

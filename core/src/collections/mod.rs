@@ -1,6 +1,6 @@
 //! Lists, slabs and byte chains over the embedder's tables. Records refer to each other by index.
 //!
-//! Their methods are always inlined, except on bare metal, where flash counts for more than speed.
+//! Their busy methods are always inlined, except on bare metal, where flash counts for more than speed.
 
 mod blocks;
 mod list;

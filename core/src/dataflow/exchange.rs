@@ -298,7 +298,7 @@ impl<P: Compute<Store: Carrier<P>>> Exchange<P> {
         }
     }
 
-    /// Goes on at once if a transfer's request has finished, and otherwise once it has.
+    /// Gives a transfer its stage, and says whether its request has finished. If not, it will signal.
     #[inline]
     pub(super) fn has_ended(&mut self, engine: &mut Engine<P>, number: u32, stage: Stage) -> bool {
         let transfer = &mut self.transfers[number];

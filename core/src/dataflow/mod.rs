@@ -107,7 +107,7 @@ pub trait Arena {
 /// The values and the waiting ops of one thread. Each call takes only handles that it has given.
 pub struct Flow<P: Compute> {
     values: Pool<ValueRecord<P>>,
-    /// As many as values, each of which has at most one.
+    /// As many as values, each of which refers to at most one.
     metas: Pool<MetaRecord>,
     ops: Pool<OpRecord<P>>,
     edges: Pool<Edge<P>>,

@@ -213,7 +213,7 @@ impl<P: Compute> Flow<P> {
         );
     }
 
-    /// Chores may be left.
+    /// Gives a value its new state, and tells each op that waits for it. The caller does the chores.
     #[inline(always)]
     fn wake(&self, record: &ValueRecord<P>, state: Readiness, tell: impl Fn(&'static OpRecord<P>)) {
         record.state.set(state);

@@ -60,7 +60,7 @@ impl Size {
     }
 
     /// The same with a bound of at most `bound`, unless it is fixed.
-    pub fn at_most(mut self, bound: u64) -> Self {
+    pub(super) fn at_most(mut self, bound: u64) -> Self {
         if !self.is_fixed() {
             self.bound = self.bound.min(bound);
         }

@@ -115,7 +115,7 @@ impl Methods {
     }
 
     /// The most preferred of them, or [`Method::Chunks`], which needs only frames.
-    pub fn best(self) -> Method {
+    pub(crate) fn best(self) -> Method {
         let mut methods = Method::ALL.into_iter();
         methods.rfind(|&m| self.has(m)).unwrap_or(Method::Chunks)
     }

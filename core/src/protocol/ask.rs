@@ -11,7 +11,7 @@ use super::outbound::{Outlet, Stalled};
 use super::request::{Debt, Flags, Kind, Phase};
 use super::store::Message;
 use crate::wire::{Credit, FIND_MAX, Frame, Standing, push_sought};
-use crate::{Platform, Table, Violation};
+use crate::{Platform, Violation};
 
 /// How many sends one `Next` asks for.
 const NEXT_COUNT: u32 = 1024;
@@ -153,7 +153,7 @@ impl<P: Platform> State<P> {
     #[cold]
     pub(super) fn unpin(&mut self, index: u32) {
         let before = self.posted.queue.before(index);
-        for slot in 0..self.peers.0.items().len() as u32 {
+        for slot in 0..self.peers.all().len() as u32 {
             if self.peers[slot].asker.cursor == Some(index) {
                 self.pin(slot, before);
             }

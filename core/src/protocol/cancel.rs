@@ -81,6 +81,14 @@ impl<P: Platform> State<P> {
         }
     }
 
+    /// Frees a withdrawn message, once its sender has been told or is lost.
+    pub(super) fn drop_withdrawn(&mut self, slot: u32, index: u32) {
+        self.peers[slot]
+            .withdrawn
+            .remove(self.messages.records_mut(), index);
+        self.drop_message(index);
+    }
+
     /// Ends a send whose message the receiver has dropped.
     pub(super) fn handle_refusal(
         &mut self,

@@ -150,6 +150,7 @@ impl<P: Platform> Engine<P> {
         )
     }
 
+    /// Writes a described send in the call if it can, and queues any other.
     #[inline(never)]
     fn send_elaborate(&mut self, index: u32, to: &Outgoing<'_>) -> Result<(), Error> {
         // Firmware has more need of the flash than of the time.

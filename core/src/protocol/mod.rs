@@ -3,26 +3,33 @@
 //! A frame that arrives only changes records. Whatever it calls for is noted in them, and written
 //! when the link has room, so incoming frames can always be drained.
 
+mod arrival;
 mod ask;
 mod batch;
 mod cancel;
+mod closing;
 mod collect;
+mod ending;
+mod events;
 mod express;
 mod gather;
 mod hold;
 mod inbound;
-mod lifecycle;
+mod inflow;
+mod joining;
+mod loss;
 pub(crate) mod outbound;
 pub(crate) mod peer;
 mod pending;
 mod probe;
 mod receive;
 pub(crate) mod request;
+mod scout;
 mod send;
 mod store;
 mod transfer;
 
-pub use lifecycle::CloseState;
+pub use closing::CloseState;
 pub(crate) use peer::PeerState;
 pub use pending::{Counters, Pending, Wait};
 pub use request::Kind;
@@ -33,11 +40,11 @@ use crate::channel::KeptChannels;
 use crate::collections::{Blocks, List, Slab};
 use crate::link::{Link, LinkEvent, Progress};
 use crate::matching::{Arrived, Posted, Queue, Shown};
-use crate::{Error, Limit, Limits, Platform, Storage, Table, Time};
-use lifecycle::Events;
+use crate::{Error, Limit, Limits, Peer, Platform, Storage, Table, Time};
+use events::Events;
 use outbound::Occasion;
 use peer::Peers;
-use probe::Scout;
+use scout::Scout;
 
 /// One of an engine's links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -132,7 +139,7 @@ impl<P: Platform> Engine<P> {
     }
 
     /// The link that reaches a peer.
-    pub fn link_of(&self, peer: crate::Peer) -> Result<LinkId, Error> {
+    pub fn link_of(&self, peer: Peer) -> Result<LinkId, Error> {
         Ok(self.state.peers.get(peer)?.link)
     }
 
@@ -202,12 +209,10 @@ impl<P: Platform> State<P> {
                 id,
                 buffer,
                 finished,
-            } if self.is_chunk_move(id) => self.handle_chunk_moved(id, buffer, finished),
-            LinkEvent::Moved {
-                id,
-                buffer,
-                finished,
-            } => self.handle_moved(id, buffer, finished),
+            } => match self.is_chunk_move(id) {
+                true => self.handle_chunk_moved(id, buffer, finished),
+                false => self.handle_moved(id, buffer, finished),
+            },
             LinkEvent::Closed { slot, cause } => self.handle_closed(slot, cause),
         }
     }

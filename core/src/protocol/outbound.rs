@@ -219,10 +219,7 @@ impl<P: Platform> State<P> {
         }
         while let Some(index) = self.peers[slot].withdrawn.first() {
             outlet.write(&Frame::Withdrawn(self.messages[index].send))?;
-            self.peers[slot]
-                .withdrawn
-                .remove(self.messages.records_mut(), index);
-            self.drop_message(index);
+            self.drop_withdrawn(slot, index);
         }
         Ok(())
     }

@@ -4,7 +4,7 @@ use core::ops::{Index, IndexMut};
 
 use super::ask::Asker;
 use super::hold::Holder;
-use super::inbound::Inflow;
+use super::inflow::Inflow;
 use super::request::{Kind, LINE, OWING, WORK};
 use super::{LinkId, State};
 use crate::collections::{Linked, Links, List, some};
@@ -80,7 +80,7 @@ pub(crate) struct PeerState {
     /// How many posted receives name it.
     pub(crate) posted: u32,
     pub(super) inflow: Option<Inflow>,
-    /// Small receives that into host memory that must finish in order.
+    /// Small receives into host memory, which finish in this order.
     pub(crate) order: List<LINE>,
     /// Stored messages whose withdrawal has yet to be confirmed.
     pub(crate) withdrawn: List,
@@ -151,6 +151,12 @@ impl PeerState {
         }
     }
 
+    /// Whether any send to it or matched receive from it is unfinished.
+    #[inline]
+    pub(crate) fn is_transferring(&self) -> bool {
+        self.sending + self.receiving > 0
+    }
+
     #[inline]
     pub(crate) fn has(&self, courtesies: Courtesies) -> bool {
         self.courtesies.intersects(courtesies)
@@ -188,6 +194,12 @@ impl Linked<0> for PeerState {
 pub(crate) struct Peers<P: Platform>(pub P::Table<PeerState>);
 
 impl<P: Platform> Peers<P> {
+    /// Every one that has ever had a slot, in the order of those.
+    #[inline]
+    pub fn all(&self) -> &[PeerState] {
+        self.0.items()
+    }
+
     #[inline]
     pub fn get(&self, peer: Peer) -> Result<&PeerState, Error> {
         let state = self.0.items().get(peer.slot as usize);

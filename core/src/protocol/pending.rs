@@ -6,7 +6,7 @@ use super::peer::{Courtesies, Life};
 use super::request::{Flags, Kind, Phase};
 use super::{Engine, State};
 use crate::link::Link;
-use crate::{Error, Pattern, Platform, RequestId, Table};
+use crate::{Error, Pattern, Platform, RequestId};
 
 /// Totals since the engine was made.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -124,10 +124,9 @@ impl<P: Platform> Engine<P> {
     pub fn is_transferring(&self) -> bool {
         self.state
             .peers
-            .0
-            .items()
+            .all()
             .iter()
-            .any(|peer| peer.sending + peer.receiving > 0)
+            .any(|peer| peer.is_transferring())
     }
 
     /// Whether a request with a description would find room.

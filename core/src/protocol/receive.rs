@@ -2,7 +2,7 @@
 
 use core::mem::ManuallyDrop;
 
-use super::inbound::Target;
+use super::inflow::Target;
 use super::peer::Work;
 use super::request::{Debt, Flags, Kind, Phase};
 use super::{Engine, State};

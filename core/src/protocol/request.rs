@@ -1,9 +1,11 @@
-//! A request's record, and the one way in which requests end.
+//! A request's record: opening it, naming it, and the lists that it waits in.
 
 use super::{State, peer::Work};
-use crate::collections::{Linked, Links, NONE, some};
-use crate::link::{Method, Methods};
-use crate::{Description, Error, Limit, Peer, Platform, RequestId, Status};
+use crate::collections::{Linked, Links, NONE};
+use crate::device::Direction;
+use crate::link::Methods;
+use crate::wire::Plain;
+use crate::{Description, Error, Limit, Platform, RequestId, Status};
 
 /// The thread of a peer's send queue, its order of completion, and the engine's finished list.
 pub(crate) const LINE: usize = 0;
@@ -76,12 +78,12 @@ bitflags::bitflags! {
         const COUNTED = 1 << 11;
         /// A peer's question cursor may rest on it.
         const PINNED = 1 << 12;
-        /// It has used fields beyond those of a plain small message, which must be reset.
-        const ELABORATE = 1 << 15;
         /// It is watched for a waker, and not for the completion queue.
         const SIGNALS = 1 << 13;
         /// It is the engine's own probe, which no caller's handle may name.
         const SCOUT = 1 << 14;
+        /// It has used fields beyond those of a plain small message, which must be reset.
+        const ELABORATE = 1 << 15;
     }
 }
 
@@ -120,7 +122,8 @@ pub(crate) struct Request<B> {
     /// The request on the other side.
     pub(crate) remote: RequestId,
     /// The bytes to move in all, those that have been granted, and those that have moved. A send
-    /// that waits for a flush keeps its link's mark in `window`.
+    /// that waits for a flush keeps its link's mark in `window`, and a claim has moved those that
+    /// are in its spare buffer.
     pub(crate) total: u64,
     pub(crate) window: u64,
     pub(crate) moved: u64,
@@ -137,14 +140,7 @@ impl<B> Default for Request<B> {
             line: Links::default(),
             links: Default::default(),
             buffer: None,
-            status: Status {
-                peer: Peer::from_bits(0),
-                context: 0,
-                tag: 0,
-                length: 0,
-                failure: None,
-                method: Method::Eager,
-            },
+            status: Status::BLANK,
             error: None,
             debt: None,
             work: None,
@@ -205,6 +201,21 @@ impl<B> Request<B> {
         self.buffer
             .as_ref()
             .expect("a request that moves bytes has its buffer")
+    }
+
+    /// Its envelope as a plain frame has it, if a send has no more to say than that.
+    #[inline]
+    pub(crate) fn plain(&self) -> Option<Plain> {
+        let Status { context, tag, .. } = self.status;
+        let is_plain = self.status.failure.is_none() && self.described == NONE;
+        is_plain.then_some(Plain { context, tag })
+    }
+
+    pub(crate) fn direction(&self) -> Direction {
+        match self.kind {
+            Kind::Send => Direction::Send,
+            _ => Direction::Receive,
+        }
     }
 
     pub(crate) fn can_be_taken(&self) -> bool {
@@ -362,114 +373,6 @@ impl<P: Platform> State<P> {
         if let Some(new) = work {
             self.peers[slot].work[new as usize].push(self.requests.records_mut(), index);
             self.activate(slot);
-        }
-    }
-
-    /// Decides a request's outcome, and stops all work on it. An `error` replaces any that was
-    /// known from the envelope.
-    pub(crate) fn end(&mut self, index: u32, error: Option<Error>) {
-        self.stop(index, error);
-        self.settle(index);
-    }
-
-    /// All of [`end`](Self::end) but the finishing.
-    pub(crate) fn stop(&mut self, index: u32, error: Option<Error>) {
-        let request = &mut self.requests[index];
-        request.flags.insert(Flags::ELABORATE);
-        request.error = error.or(request.error);
-        match (
-            core::mem::replace(&mut request.phase, Phase::Ending),
-            request.kind,
-        ) {
-            (Phase::Posted, _) => self.unpost(index),
-            (Phase::Queued | Phase::Flowing, Kind::Send) => self.dequeue(index),
-            (Phase::Flowing, _) => self.discard_inflow(self.requests[index].slot()),
-            _ => {}
-        }
-        if self.requests[index].has(Flags::COUNTED) {
-            self.set_work(index, None);
-        }
-        self.drop_message_of(index);
-    }
-
-    /// Finishes an ending request if nothing holds it back, and then those that waited for it.
-    pub(crate) fn settle(&mut self, index: u32) {
-        if self.has_operation(index) {
-            return self.drive(index);
-        }
-        let is_ready = |request: &Request<P::Buffer>| {
-            request.phase == Phase::Ending
-                && (request.debt, request.work) == (None, None)
-                && !request.has(Flags::LENT)
-        };
-        let request = &self.requests[index];
-        if !is_ready(request) {
-            return;
-        }
-        if !request.has(Flags::ORDERED) {
-            return self.finish(index);
-        }
-        let slot = request.slot();
-        while let Some(first) = self.peers[slot].order.first()
-            && is_ready(&self.requests[first])
-        {
-            self.peers[slot]
-                .order
-                .remove(self.requests.records_mut(), first);
-            self.finish(first);
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn finish(&mut self, index: u32) {
-        let request = &mut self.requests[index];
-        request.phase = Phase::Finished;
-        if request.has(Flags::COUNTED | Flags::DETACHED | Flags::WATCHED) {
-            self.hand_over(index);
-        }
-    }
-
-    #[inline(never)]
-    pub(crate) fn hand_over(&mut self, index: u32) {
-        let request = &mut self.requests[index];
-        if request.has(Flags::COUNTED) {
-            request.flags.remove(Flags::COUNTED | Flags::ORDERED);
-            let peer = &mut self.peers[request.slot()];
-            *peer.unfinished(request.kind) -= 1;
-            peer.delivered_any |= request.kind == Kind::Send && request.error.is_none();
-            // With nothing more to tell, it is collected as quickly as a plain message.
-            if request.error.is_none() && request.described == NONE {
-                request.flags.remove(Flags::ELABORATE | Flags::SYNCHRONOUS);
-                request.moved = 0;
-            }
-        }
-        if request.has(Flags::DETACHED) {
-            self.free(index);
-        } else if request.has(Flags::WATCHED) {
-            let list = request.finished_list();
-            self.finished[list].push(self.requests.records_mut(), index);
-        }
-    }
-
-    /// Frees a finished request that is in no list, and drops its buffer.
-    pub(crate) fn free(&mut self, index: u32) {
-        self.release(index);
-        self.requests[index].buffer = None;
-    }
-
-    /// Frees a record, but leaves its buffer for the caller to take at once.
-    pub(crate) fn release(&mut self, index: u32) {
-        self.drop_description_of(index);
-        let request = self.requests.release(index);
-        (request.error, request.moved) = (None, 0);
-        request.retire();
-    }
-
-    #[inline]
-    pub(crate) fn drop_description_of(&mut self, index: u32) {
-        if let Some(described) = some(self.requests[index].described) {
-            self.requests[index].described = NONE;
-            self.descriptions.release(described);
         }
     }
 }

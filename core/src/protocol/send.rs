@@ -4,9 +4,9 @@ use super::outbound::{Occasion, Outlet, Stalled};
 use super::peer::Courtesies;
 use super::request::{Debt, Flags, Phase};
 use super::{Engine, State};
-use crate::collections::{NONE, some};
+use crate::collections::some;
 use crate::link::{Link, Method, Methods, Offer};
-use crate::wire::{Credit, Form, Frame, HEADER_BYTES, Header, MORE, Plain};
+use crate::wire::{Credit, Form, Frame, HEADER_BYTES, Header, MORE};
 use crate::{Buffer, Error, Outgoing, Platform, Status};
 
 /// Why the send queue has stopped.
@@ -23,21 +23,8 @@ impl<P: Platform> Engine<P> {
         state.check_send(index, to)?;
         let request = &mut state.requests[index];
         let (length, is_on_device) = (request.buffer().length(), request.buffer().is_on_device());
-        let Outgoing {
-            peer,
-            context,
-            tag,
-            failure,
-            ..
-        } = *to;
-        request.status = Status {
-            peer,
-            context,
-            tag,
-            length,
-            failure,
-            method: Method::Eager,
-        };
+        request.status = Status::eager(to.peer, to.context, to.tag, length);
+        request.status.failure = to.failure;
         (request.phase, request.flags) = (Phase::Queued, Flags::MATCHED);
         request.flags.set(Flags::SYNCHRONOUS, to.synchronous);
         request.flags.set(Flags::ON_DEVICE, is_on_device);
@@ -184,17 +171,11 @@ impl<P: Platform> State<P> {
 
     fn write_eager(&mut self, outlet: &mut Outlet<'_, P>, index: u32) -> Result<(), Stalled> {
         let request = &self.requests[index];
-        let Status {
-            context,
-            tag,
-            length,
-            failure,
-            ..
-        } = request.status;
-        let (plain, length) = (Plain { context, tag }, length as usize);
+        let length = request.status.length as usize;
         let fill = |room: &mut [u8]| request.buffer().read(0, room);
-        let is_plain = failure.is_none() && request.described == NONE;
-        let written = if is_plain && length <= outlet.frame_bytes_max - plain.bytes() {
+        let written = if let Some(plain) = request.plain()
+            && length <= outlet.frame_bytes_max - plain.bytes()
+        {
             outlet.write_raw(plain.bytes() + length, |room| plain.encode(room, fill))?;
             length
         } else {

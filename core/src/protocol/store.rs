@@ -2,10 +2,10 @@
 
 use super::State;
 use crate::collections::{BLOCK_BYTES, Blocks, Chain, Linked, Links, NONE, blocks_for, some};
+use crate::description::ENCODED_BYTES_MAX;
 use crate::link::{Method, Methods, Offer};
-use crate::tensor::ENCODED_BYTES_MAX;
 use crate::wire::Credit;
-use crate::{Description, Peer, Platform, RequestId, Status, Violation};
+use crate::{Description, Platform, RequestId, Status, Violation};
 
 /// A plain payload of up to this length is kept in its record, which saves two cache lines.
 pub(super) const TINY_BYTES_MAX: usize = 16;
@@ -48,6 +48,14 @@ impl Message {
         }
     }
 
+    #[inline(always)]
+    pub(super) fn cost(&self) -> Credit {
+        Credit {
+            messages: 1,
+            blocks: self.blocks,
+        }
+    }
+
     #[inline]
     pub(super) fn is_eager(&self) -> bool {
         self.status.method == Method::Eager
@@ -76,18 +84,7 @@ impl Message {
 
 impl Default for Message {
     fn default() -> Self {
-        let (peer, method) = (Peer::from_bits(0), Method::Eager);
-        Self::new(
-            Status {
-                peer,
-                context: 0,
-                tag: 0,
-                length: 0,
-                failure: None,
-                method,
-            },
-            0,
-        )
+        Self::new(Status::BLANK, 0)
     }
 }
 
@@ -162,13 +159,7 @@ impl<P: Platform> State<P> {
     /// Keeps a message that has no bytes yet, if its sender had the credit.
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn store(&mut self, message: Message) -> Result<u32, Violation> {
-        let (slot, cost) = (
-            message.status.peer.slot,
-            Credit {
-                messages: 1,
-                blocks: message.blocks,
-            },
-        );
+        let (slot, cost) = (message.status.peer.slot, message.cost());
         let mut room = self.allowance();
         room.spend(self.peers[slot].stored);
         if !room.covers(cost) {
@@ -191,13 +182,7 @@ impl<P: Platform> State<P> {
     #[cfg_attr(not(target_os = "none"), inline(always))]
     pub(super) fn drop_message(&mut self, index: u32) {
         let message = &mut self.messages[index];
-        let (slot, cost) = (
-            message.status.peer.slot,
-            Credit {
-                messages: 1,
-                blocks: message.blocks,
-            },
-        );
+        let (slot, cost) = (message.status.peer.slot, message.cost());
         self.blocks.clear(&mut message.chain);
         self.messages.release(index);
         let peer = &mut self.peers[slot];

@@ -4,8 +4,8 @@ use super::State;
 use super::outbound::{Outlet, Stalled};
 use super::peer::Work;
 use super::request::{Debt, Flags, Kind, Phase};
-use crate::link::{Link, Method, Move, TOKEN_BYTES_MAX, Token};
-use crate::wire::{DATA_BYTES, Frame, Grant, HEADER_BYTES};
+use crate::link::{Link, Method, Move, Token};
+use crate::wire::{DATA_BYTES, FIELDS_BYTES_MAX, Frame, Grant};
 use crate::{Buffer, Error, Platform, RequestId, Violation};
 
 impl<P: Platform> State<P> {
@@ -26,7 +26,7 @@ impl<P: Platform> State<P> {
     pub(super) fn accept_moves(&mut self, outlet: &mut Outlet<'_, P>) -> Result<(), Stalled> {
         let slot = outlet.slot;
         while let Some(index) = self.peers[slot].work[Work::Accept as usize].first() {
-            outlet.reserve(HEADER_BYTES + TOKEN_BYTES_MAX)?;
+            outlet.reserve(FIELDS_BYTES_MAX)?;
             if self.has_operation(index) {
                 match self.accept_direct(outlet, index)? {
                     true => continue,
