@@ -165,11 +165,11 @@ impl Promise {
         is_typed: bool,
     ) -> Result<&mut [T], Failure> {
         if let Some(data) = self.inner.reusable(&input.value)
-&& (!is_typed || input.value.meta().is_some_and(|meta| meta.holds(T::DTYPE)))
-&& is_vacant(self.inner.draft())
-// SAFETY: nothing changes the cell until this has been read.
-&& let Some(storage) = unsafe { &*data.as_ptr() }
-&& let Some(elements) = storage.sole_elements()
+            && (!is_typed || input.value.meta().is_some_and(|meta| meta.holds(T::DTYPE)))
+            && is_vacant(self.inner.draft())
+            // SAFETY: nothing changes the cell until this has been read.
+            && let Some(storage) = unsafe { &*data.as_ptr() }
+            && let Some(elements) = storage.sole_elements()
         {
             std::mem::forget(self.inner.draft().replace(data.take()));
             // SAFETY: the storage is sole, and is now the draft, as in `drafted`.
@@ -185,6 +185,7 @@ impl Promise {
         input: &mut Tensor,
         is_typed: bool,
     ) -> Result<&mut [T], Failure> {
+        self.flow().check_owns(input)?;
         input.wait()?;
         if is_typed {
             element::check::<T>(&input.value)?;

@@ -152,3 +152,15 @@ fn misuse_is_an_error_that_names_it() -> Outcome {
     assert_eq!(flow.usage().slots.values, 0);
     Ok(())
 }
+
+#[test]
+fn an_update_refuses_a_tensor_of_another_flow_that_it_could_copy() -> Outcome {
+    let (flow, other) = (Flow::new()?, Flow::new()?);
+    let foreign = other.scalar(1_u32)?;
+    let stray = kernel("stray", move |_, results| {
+        results[0].update::<u32>(&mut foreign.clone()).map(drop)
+    });
+    let result = flow.scalar(2_u32)?.apply(stray.with_shapes(same_shape))?;
+    assert!(why(&result).contains("belongs to another flow"));
+    Ok(())
+}
