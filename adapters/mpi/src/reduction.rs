@@ -12,6 +12,13 @@ pub type Combine = fn(&mut [u8], &[u8]);
 /// How a datatype carries out an operation, if it has that one.
 pub type Operations = fn(Handle) -> Option<Combine>;
 
+/// An operation on one datatype.
+#[derive(Clone, Copy)]
+pub struct Reduction {
+    pub combine: Combine,
+    pub element_bytes: u64,
+}
+
 fn each<T: Pod>(total: &mut [u8], part: &[u8], combine: impl Fn(T, T) -> T) {
     let totals = total.chunks_exact_mut(size_of::<T>());
     for (total, part) in totals.zip(part.chunks_exact(size_of::<T>())) {

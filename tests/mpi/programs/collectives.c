@@ -54,6 +54,25 @@ static void reductions(MPI_Comm within) {
     PAIR(long, MPI_LONG_INT) PAIR(short, MPI_SHORT_INT)
 }
 
+/* Counts on both sides of where the algorithm changes, and that no number of ranks divides. */
+static void long_reductions(MPI_Comm within) {
+    enum { MOST = 170003 };
+    static const int COUNTS[] = {0, 1023, 5121, 65537, MOST};
+    static int in[MOST], out[MOST];
+    int me, members;
+    MPI_Comm_rank(within, &me);
+    MPI_Comm_size(within, &members);
+    for (int at = 0; at < 5 * 4; at++) {
+        int count = COUNTS[at / 4], to_all = at & 1, root = at % members;
+        int in_place = at & 2 && (to_all || me == root);
+        for (int i = 0; i < MOST; i++) in[i] = i * (rank + 3) % 1009, out[i] = in_place ? in[i] : -1;
+        const void *from = in_place ? MPI_IN_PLACE : in;
+        if (to_all) MPI_Allreduce(from, out, count, MPI_INT, MPI_SUM, within);
+        else MPI_Reduce(from, out, count, MPI_INT, MPI_SUM, root, within);
+        SAY("%d: %x", count, digest(out, sizeof out));
+    }
+}
+
 static void movements(MPI_Comm within, MPI_Datatype spaced, int count) {
     static int in[LARGE], out[2 * RANKS_MAX * LARGE];
     int me, members, in_place = draw(2);
@@ -98,6 +117,7 @@ int main(int argc, char **argv) {
     MPI_Type_create_resized(MPI_INT, 0, 2 * sizeof(int), &spaced);
     MPI_Type_commit(&spaced);
     reductions(WORLD);
+    long_reductions(WORLD);
     movements(WORLD, spaced, LARGE);
     isolation(MPI_COMM_SELF);
     for (int round = 0; round < 8; round++) {

@@ -29,7 +29,7 @@ fn random_datatypes_have_the_same_bounds_and_move_the_same_bytes() {
 
 #[test]
 fn collectives_agree_on_split_communicators_of_any_size() {
-    compare("collectives", &[(1, "1"), (2, "2"), (5, "3")]);
+    compare("collectives", &[(1, "1"), (2, "2"), (4, "4"), (5, "3")]);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tensorway::{Layout, Memory, Plan, Region};
 
 use crate::failure::{Result, fail};
+use crate::reduction::Combine;
 
 /// Nothing is mapped below this, so `MPI_BOTTOM` and `MPI_IN_PLACE` are no places for bytes.
 const ADDRESS_MIN: usize = 4096;
@@ -180,6 +181,31 @@ impl Data {
         self.plan().is_none().then(slice)
     }
 
+    /// Up to `bytes` from `start`, of those in one run.
+    pub fn part(&self, start: u64, bytes: u64) -> Self {
+        assert!(self.plan().is_none());
+        let start = start.min(self.bytes);
+        Self {
+            base: self.base.wrapping_add(start as usize),
+            bytes: bytes.min(self.bytes - start),
+            ..self.clone()
+        }
+    }
+
+    /// Whether both start at one address.
+    pub fn is(&self, other: &Self) -> bool {
+        self.base == other.base
+    }
+
+    /// Combines `other` into these bytes, which the call may write. Each is one run, and MPI forbids
+    /// that they overlap.
+    pub fn combine(&self, other: &Self, combine: Combine) {
+        assert!(self.plan().is_none());
+        // SAFETY: they are valid, and nothing else uses them.
+        let total = unsafe { std::slice::from_raw_parts_mut(self.base, self.bytes as usize) };
+        combine(total, other.as_slice().unwrap_or_default());
+    }
+
     /// The same bytes, in a form that the engine can read.
     #[inline]
     pub fn for_send(self) -> Result<Self> {
@@ -242,7 +268,15 @@ impl Data {
 
     /// Copies as a message would. The two may be the same bytes.
     pub fn copy_from(&self, source: &Self) -> Result {
-        self.fill(&source.pack()?);
+        match source.plan().or(self.plan()) {
+            None if self.is(source) => {}
+            // SAFETY: each is one run, these are bytes that the call may write, and they may overlap.
+            None => unsafe {
+                self.base
+                    .copy_from(source.base, source.bytes.min(self.bytes) as usize)
+            },
+            Some(_) => self.fill(&source.pack()?),
+        }
         let (length, capacity) = (source.bytes, self.bytes);
         if length > capacity {
             return Err(tensorway::Error::Truncated { length, capacity }.into());

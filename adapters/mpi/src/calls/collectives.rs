@@ -7,6 +7,7 @@ use crate::boundary::{Address, Data, enter};
 use crate::collective::Collective;
 use crate::datatype::too_large;
 use crate::failure::{Result, fail};
+use crate::reduction::Reduction;
 
 /// A buffer, a count and a datatype.
 type Typed = (Address, i64, Handle);
@@ -60,9 +61,14 @@ fn reduce_to(
         Some(output) if input.value() == abi::IN_PLACE => output.clone(),
         _ => data(collective, (input, count, datatype))?,
     };
-    collective.reduce(&input, output.as_ref(), combine, root.unwrap_or(0));
-    if let (None, Some(output)) = (root, &output) {
-        collective.broadcast(output, 0);
+    let element_bytes = input.bytes().checked_div(count as u64).unwrap_or(1);
+    let by = Reduction {
+        combine,
+        element_bytes,
+    };
+    match (root, &output) {
+        (None, Some(output)) => collective.reduce_all(&input, output, by),
+        _ => collective.reduce(&input, output.as_ref(), by, root.unwrap_or(0)),
     }
     Ok(())
 }
@@ -134,9 +140,9 @@ fn gather_to(
         Some(own) if input.0.value() == abi::IN_PLACE => own.clone(),
         _ => data(collective, input)?,
     };
-    collective.gather(&input, &parts, root.unwrap_or(0));
-    if root.is_none() {
-        collective.broadcast(&whole, 0);
+    match root {
+        Some(root) => collective.gather(&input, &parts, root),
+        None => collective.gather_all(&input, &parts, &whole),
     }
     Ok(())
 }
