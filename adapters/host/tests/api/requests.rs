@@ -224,3 +224,28 @@ fn pending_says_what_each_request_waits_for() -> Outcome {
     assert_eq!(pair.server.counters().messages_received, 32);
     Ok(pair.client.disconnect(to)?)
 }
+
+#[test]
+fn many_short_pages_arrive_in_order_on_their_own_pages() -> Outcome {
+    const PAGES: usize = 23_003;
+    const WORDS: usize = 50;
+    let list = |apart| Vec::from_iter((0..PAGES).map(|at| (at * apart % PAGES) as u64));
+    let lay_out = |words, pages| tensorway::Scattered::pages(vec![words], WORDS, pages, 0..WORDS);
+    let (from, into, mut pair) = (list(7919), list(311), Pair::new(config())?);
+    let source = lay_out(Vec::from_iter(0..(PAGES * WORDS) as u32), &from)?;
+    let mut send = pair.client.post_send((pair.to_server, 0), source)?;
+    let target = lay_out(vec![0; PAGES * WORDS], &into)?;
+    let mut receive = pair.server.post_receive((pair.to_client, 0), target)?;
+    let landed = loop {
+        pair.client.poll();
+        if let Some(completion) = pair.server.test(&mut receive)? {
+            break completion.into_result()?.0.into_allocations().remove(0);
+        }
+    };
+    for (from, into) in from.iter().zip(&into) {
+        let page = landed[*into as usize * WORDS..][..WORDS].iter().copied();
+        assert!(page.eq((*from as u32 * WORDS as u32..).take(WORDS)));
+    }
+    pair.client.wait_until(&mut send, soon())?.result()?;
+    Ok(())
+}

@@ -7,7 +7,7 @@ use std::ptr::NonNull;
 use tensorway_core::Buffer;
 use tensorway_core::layout::{Layout, Row};
 
-use super::copy::{STREAM_BYTES_MIN, Stores, copy, copy_arrived, stream_through};
+use super::copy::{STREAM_BYTES_MIN, Stores, copy, copy_arrived, prefetch_to_read, stream_through};
 use super::plan::own_layout;
 use super::strips::{Strip, copy_strips, strips};
 use super::{Arenas, Place, Plan};
@@ -15,6 +15,12 @@ use super::{Arenas, Place, Plan};
 /// Set in the address of a view's plan if the host cannot reach its bytes. Such a view then leaves
 /// the path of contiguous memory by the test that is made anyway.
 const OUT_OF_REACH: NonZeroUsize = NonZeroUsize::MIN;
+
+/// A message of this length is unlikely to be in the cache.
+const COLD_BYTES_MIN: u64 = 4 << 20;
+/// Shorter runs cost more to find twice than to miss, and the copy of longer ones fetches ahead itself.
+const SHORT_BYTES: Range<u64> = 64..STREAM_BYTES_MIN as u64;
+const PART_BYTES: usize = 4096;
 
 /// The addresses of a message's bytes. It owns nothing.
 #[derive(Debug)]
@@ -131,15 +137,53 @@ impl View {
 
     #[inline(never)]
     pub(crate) fn read_with(&self, position: u64, into: &mut [u8], stores: Stores) {
-        let sources = self.strips(position..position + into.len() as u64);
-        // SAFETY: the runs are within the view, and `into` is exclusive.
-        unsafe {
-            copy_strips(
-                Strip::single(into.as_mut_ptr(), into.len()),
-                sources,
-                stores,
-            )
-        };
+        self.in_parts(position, into.len(), |position, part| {
+            let (sources, into) = (
+                self.strips(position..position + part.len() as u64),
+                &mut into[part],
+            );
+            // SAFETY: the runs are within the view, and `into` is exclusive.
+            unsafe {
+                copy_strips(
+                    Strip::single(into.as_mut_ptr(), into.len()),
+                    sources,
+                    stores,
+                )
+            };
+        });
+    }
+
+    /// Has `copy` take the `bytes` from `position`. If they are short runs that no prefetcher can
+    /// predict, it takes them in parts, and the runs of the part after each are fetched meanwhile.
+    #[inline(always)]
+    fn in_parts(&self, position: u64, bytes: usize, mut copy: impl FnMut(u64, Range<usize>)) {
+        let is_cold =
+            self.length >= COLD_BYTES_MIN && SHORT_BYTES.contains(&self.listed_run_bytes());
+        let part_bytes = if is_cold { PART_BYTES } else { bytes.max(1) };
+        for start in (0..bytes).step_by(part_bytes) {
+            let part = start..bytes.min(start + part_bytes);
+            if is_cold {
+                let ahead = |at: usize| self.length.min(position + (at + PART_BYTES) as u64);
+                for (run, bytes) in self.runs(ahead(part.start)..ahead(part.end)) {
+                    (0..bytes)
+                        .step_by(64)
+                        .for_each(|at| prefetch_to_read(run.wrapping_add(at)));
+                }
+            }
+            copy(position + start as u64, part);
+        }
+    }
+
+    /// The mean length of its runs, if they come from a list.
+    fn listed_run_bytes(&self) -> u64 {
+        match self.layout() {
+            Layout::Pages { slice_bytes, .. } => slice_bytes,
+            Layout::Runs {
+                runs: all @ [.., [_, end]],
+                ..
+            } => end / all.len() as u64,
+            _ => 0,
+        }
     }
 
     /// The address and length of each run of the bytes in `range`.
@@ -222,14 +266,19 @@ impl Target<'_> {
 
     #[inline(never)]
     pub(crate) fn write_with(self, position: u64, from: &[u8], stores: Stores) {
-        let targets = self.0.strips(position..position + from.len() as u64);
-        // SAFETY: the runs are within the view, which nothing else reads; `from` is only read.
-        unsafe {
-            copy_strips(
-                targets,
-                Strip::single(from.as_ptr().cast_mut(), from.len()),
-                stores,
-            )
-        };
+        self.0.in_parts(position, from.len(), |position, part| {
+            let (targets, from) = (
+                self.0.strips(position..position + part.len() as u64),
+                &from[part],
+            );
+            // SAFETY: the runs are within the view, which nothing else reads; `from` is only read.
+            unsafe {
+                copy_strips(
+                    targets,
+                    Strip::single(from.as_ptr().cast_mut(), from.len()),
+                    stores,
+                )
+            };
+        });
     }
 }
