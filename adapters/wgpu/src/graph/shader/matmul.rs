@@ -63,6 +63,10 @@ impl Writer<'_> {
             Tuning::Gpu => (INVOCATIONS / fewest).min(LANES_MAX / 2),
         };
         grid.share(self.target, lanes, turns);
+        if self.target.tuning == Tuning::Software {
+            // A workgroup runs on one core, so each is one vector of the processor's.
+            grid.group_items = grid.group_items.min(8);
+        }
         grid
     }
 
