@@ -6,25 +6,24 @@
 //! process's own writes.
 
 use std::io;
-use std::ops::{Deref, DerefMut, Range};
+use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use bytemuck::Pod;
 use range_alloc::RangeAllocator;
 use rustix::fs::{FallocateFlags, SealFlags};
-use rustix::mm::{Advice, MprotectFlags, ProtFlags};
+use rustix::mm::{MprotectFlags, ProtFlags};
 use rustix::process::Resource;
 
 use super::mapping::{ForkGuard, HUGE_PAGE_BYTES, Mapping, create_file};
 use crate::Identities;
 
-const LINE_BYTES: usize = 64;
+pub(super) const LINE_BYTES: usize = 64;
 /// Blocks of this size or more are whole pages, and go back to the system when they are freed.
-const LARGE_BYTES: usize = 256 << 10;
+pub(super) const LARGE_BYTES: usize = 256 << 10;
 
 pub(crate) struct Arena {
     pub file: OwnedFd,
@@ -85,6 +84,13 @@ impl Arenas {
             plans: Arena::new("tensorway-plans", bytes / 16, SealFlags::FUTURE_WRITE)?,
             guard: ForkGuard::new()?,
         })
+    }
+
+    /// Frees a block of one of the arenas, unless it belongs to a parent process.
+    pub(super) fn free(&self, arena: &Arena, start: NonNull<u8>, bytes: usize) {
+        if !self.guard.is_child() {
+            arena.free(start, bytes);
+        }
     }
 }
 
@@ -197,136 +203,10 @@ impl Arena {
     }
 }
 
-impl Arenas {
-    /// Frees a block of one of the arenas, unless it belongs to a parent process.
-    pub(super) fn free(&self, arena: &Arena, start: NonNull<u8>, bytes: usize) {
-        if !self.guard.is_child() {
-            arena.free(start, bytes);
-        }
-    }
-}
-
 /// The addresses and the identity of the block of mappable memory that holds `address`, if it is
 /// at least a page long.
 pub fn identify(address: usize) -> Option<(Range<usize>, u64)> {
     let data = &Arenas::get().ok()?.data;
     let is_mappable = data.contains(std::ptr::without_provenance(address), 1);
     is_mappable.then(|| data.heap().identities.find(address))?
-}
-
-/// Backs a block, with huge pages where the kernel has them: scattered pages would otherwise miss
-/// the TLB in both processes.
-///
-/// # Safety
-///
-/// The block is whole pages of an arena, and starts at a huge page if it is as long as one.
-unsafe fn back(start: *mut u8, bytes: usize) -> io::Result<()> {
-    const MADV_COLLAPSE: libc::c_int = 25;
-    // SAFETY: the caller's; neither advice changes any contents.
-    let populate = |start: *mut u8, bytes| match unsafe {
-        rustix::mm::madvise(start.cast(), bytes, Advice::LinuxPopulateWrite)
-    } {
-        // An old kernel backs pages as they are used.
-        Err(rustix::io::Errno::INVAL) => Ok(()),
-        populated => populated,
-    };
-    // SAFETY: as above.
-    let _ = unsafe { rustix::mm::madvise(start.cast(), bytes, Advice::LinuxHugepage) };
-    for huge in
-        (0..bytes / HUGE_PAGE_BYTES).map(|index| start.wrapping_add(index * HUGE_PAGE_BYTES))
-    {
-        // A collapse needs one page to start from, and fills in the rest.
-        populate(huge, 1)?;
-        // SAFETY: as above.
-        if unsafe { libc::madvise(huge.cast(), HUGE_PAGE_BYTES, MADV_COLLAPSE) } != 0 {
-            break;
-        }
-    }
-    Ok(populate(start, bytes)?)
-}
-
-/// A slice in memory that peers on this host can map.
-///
-/// Between two such buffers a large message is copied once, by both processes together. Any
-/// connected peer can read and write all of a process's mappable memory, and a forked child shares
-/// it with its parent.
-pub struct Mappable<T> {
-    start: NonNull<T>,
-    len: usize,
-    arenas: &'static Arenas,
-}
-
-// SAFETY: it owns its elements, as a `Box<[T]>` does.
-unsafe impl<T: Send> Send for Mappable<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Mappable<T> {}
-
-impl<T: Pod> Mappable<T> {
-    /// `len` zeros. Their pages are backed now, so that no transfer waits for that.
-    pub fn zeroed(len: usize) -> io::Result<Self> {
-        const { assert!(align_of::<T>() <= LINE_BYTES) };
-        let (arenas, bytes) = (Arenas::get()?, len.saturating_mul(size_of::<T>()));
-        let (start, is_zero) = arenas.data.allocate(bytes)?;
-        let slice = Self {
-            start: start.cast(),
-            len,
-            arenas,
-        };
-        if bytes >= LARGE_BYTES {
-            // SAFETY: the block is whole pages of ours, and nothing uses it yet.
-            unsafe { back(start.as_ptr(), bytes) }?;
-        }
-        if !is_zero {
-            // SAFETY: the block is ours, and `bytes` long.
-            unsafe { start.write_bytes(0, bytes) };
-        }
-        Ok(slice)
-    }
-
-    /// A copy of `elements`.
-    pub fn from_slice(elements: &[T]) -> io::Result<Self> {
-        let mut slice = Self::zeroed(elements.len())?;
-        slice.copy_from_slice(elements);
-        Ok(slice)
-    }
-}
-
-impl<T> Deref for Mappable<T> {
-    type Target = [T];
-
-    #[inline]
-    fn deref(&self) -> &[T] {
-        // SAFETY: the block is ours and aligned, and only `Pod` elements can be allocated.
-        unsafe { std::slice::from_raw_parts(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl<T> DerefMut for Mappable<T> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for `deref`. A peer writes only while a receive owns this value.
-        unsafe { std::slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }
-    }
-}
-
-impl<T: Pod> AsRef<[u8]> for Mappable<T> {
-    fn as_ref(&self) -> &[u8] {
-        bytemuck::cast_slice(self)
-    }
-}
-
-impl<T> Drop for Mappable<T> {
-    fn drop(&mut self) {
-        self.arenas.free(
-            &self.arenas.data,
-            self.start.cast(),
-            self.len * size_of::<T>(),
-        );
-    }
-}
-
-impl<T> std::fmt::Debug for Mappable<T> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Mappable<{}>[{}]", std::any::type_name::<T>(), self.len)
-    }
 }

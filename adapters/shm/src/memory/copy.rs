@@ -1,4 +1,5 @@
-//! Copy loops for contiguous and evenly spaced runs. Vector code is chosen at run time; other processors use `memcpy` throughout.
+//! Copy loops for contiguous and evenly spaced runs. On x86-64 the vector code is chosen at run
+//! time, and other processors use `memcpy`.
 
 /// How a copy writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -2,6 +2,7 @@
 
 mod arena;
 mod copy;
+mod mappable;
 mod mapping;
 mod plan;
 mod remote;
@@ -9,9 +10,10 @@ mod strips;
 mod view;
 
 pub(crate) use arena::Arenas;
-pub use arena::{Mappable, identify};
+pub use arena::identify;
 pub(crate) use copy::Stores;
 pub use copy::{copy_bytes, copy_kernel, prefetch};
+pub use mappable::Mappable;
 pub(crate) use mapping::{ForkGuard, Segment};
 pub use mapping::{check_room, prefer_huge_pages};
 pub use plan::Plan;
