@@ -25,6 +25,7 @@
 //! | Reach a board on a serial port | [`Endpoint::add_stream`] |
 //! | Bring a link, or the tables' memory | [`Endpoint::add_link`], [`TableMemory`] |
 
+mod availability;
 #[allow(unsafe_code)]
 mod buffer;
 mod config;
@@ -36,18 +37,18 @@ pub mod flow;
 pub mod graph;
 mod handle;
 pub mod link;
+mod paths;
 mod platform;
-mod report;
 mod request;
 mod streams;
 #[allow(unsafe_code)]
 mod tables;
 
+pub use availability::{Availability, devices, links};
 pub use buffer::{
     Allocation, Buffer, DeviceLease, DevicePool, LayoutError, Lease, LeaseError, Memory, OnDevice,
-    Pool, Region, Scattered,
+    Pool, Region, Registered, Registration, Scattered,
 };
-pub use buffer::{Registered, Registration};
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
 pub use config::{Config, Footprint};
@@ -58,7 +59,7 @@ pub use endpoint::{ById, Endpoint, Queued, Sleep};
 pub use error::{CloseError, SetupError};
 pub use flow::{Flow, Tensor};
 pub use handle::{Guard, Handle, Transfer};
-pub use report::{Availability, MemoryKind, Path, Paths, devices, links};
+pub use paths::{MemoryKind, Path, Paths};
 pub use request::{Claim, Request};
 pub use tables::TableMemory;
 pub use tensorway_bootstrap::{

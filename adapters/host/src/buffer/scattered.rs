@@ -42,8 +42,106 @@ struct Extents {
     element: u64,
 }
 
-/// A layout's plan, its base and its length in elements.
-type Laid = Result<(std::io::Result<Plan>, u64, usize), String>;
+/// A layout that is within the allocations.
+struct Laid {
+    plan: std::io::Result<Plan>,
+    base: u64,
+    /// Its length in elements.
+    count: usize,
+}
+
+impl Extents {
+    fn strided(self, offset: usize, shape: &[usize], strides: &[isize]) -> Result<Laid, String> {
+        let (len, element) = (self.len, self.element);
+        if shape.len() != strides.len() {
+            let (dimensions, strides) = (shape.len(), strides.len());
+            return Err(format!("{dimensions} dimensions have {strides} strides"));
+        }
+        let count = shape.iter().copied().fold(1, usize::saturating_mul);
+        let (mut low, mut high) = (offset as i128, offset as i128);
+        for (&count, &stride) in shape.iter().zip(strides) {
+            let reach = (count as i128 - 1) * stride as i128;
+            (low, high) = (
+                low.saturating_add(reach.min(0)),
+                high.saturating_add(reach.max(0)),
+            );
+        }
+        if count > 0 && (low < 0 || high >= len as i128) {
+            return Err(format!("the view spans elements {low} to {high}, of {len}"));
+        }
+        let mut dimensions: Vec<[u64; 2]> = std::iter::zip(shape, strides)
+            .filter(|&(&count, _)| count != 1)
+            .map(|(&count, &stride)| [count as u64, (stride as u64).wrapping_mul(element)])
+            .collect();
+        let mut run_bytes = element;
+        while let Some([count, _]) = dimensions.pop_if(|&mut [_, stride]| stride == run_bytes) {
+            run_bytes = run_bytes.saturating_mul(count);
+        }
+        let layout = match dimensions[..] {
+            [] => Layout::Contiguous,
+            ref dimensions => Layout::Strided {
+                run_bytes,
+                dimensions,
+            },
+        };
+        let base = self.starts[0].wrapping_add((offset as u64).wrapping_mul(element));
+        let plan = Plan::new(layout);
+        Ok(Laid { plan, base, count })
+    }
+
+    fn runs(self, ranges: impl IntoIterator<Item = Range<usize>>) -> Result<Laid, String> {
+        let (len, element, base) = (self.len, self.element, self.starts[0]);
+        let (mut runs, mut count) = (Vec::new(), 0_usize);
+        for range in ranges {
+            if range.start > range.end || range.end > len {
+                return Err(format!("the run {range:?} is not within {len} elements"));
+            }
+            count = count.saturating_add(range.len());
+            runs.push([
+                range.start as u64 * element,
+                (count as u64).saturating_mul(element),
+            ]);
+        }
+        let plan = Plan::new(Layout::Runs {
+            runs: &runs,
+            extent: 0,
+        });
+        Ok(Laid { plan, base, count })
+    }
+
+    fn pages(self, page_len: usize, pages: &[u64], slice: Range<usize>) -> Result<Laid, String> {
+        let (len, element, starts) = (self.len, self.element, self.starts);
+        if slice.start > slice.end || slice.end > page_len {
+            return Err(format!(
+                "the slice {slice:?} is not within a page of {page_len}"
+            ));
+        }
+        let page_count = len.checked_div(page_len).unwrap_or(0) as u64;
+        if let Some(page) = pages.iter().find(|&&page| page >= page_count) {
+            return Err(format!(
+                "there is no page {page} in an allocation of {page_count}"
+            ));
+        }
+        let bytes = |elements: usize| (elements as u64).wrapping_mul(element);
+        let origins: Vec<u64> = starts
+            .iter()
+            .map(|start| start.wrapping_add(bytes(slice.start)))
+            .collect();
+        let (page_bytes, slice_bytes) = (bytes(page_len), bytes(slice.len()));
+        let layout = Layout::Pages {
+            origins: &origins,
+            pages,
+            page_bytes,
+            slice_bytes,
+        };
+        let slices = origins.len().saturating_mul(pages.len());
+        Ok(Laid {
+            plan: Plan::new(layout),
+            base: 0,
+            count: slices.saturating_mul(slice.len()),
+        })
+    }
+}
 
 impl<M: Memory> Scattered<M> {
     /// A view of `shape` whose first element is at `offset`, as in NumPy. Strides may be negative.
@@ -53,56 +151,7 @@ impl<M: Memory> Scattered<M> {
         shape: &[usize],
         strides: &[isize],
     ) -> Result<Self, LayoutError<M>> {
-        Self::new(
-            vec![memory],
-            |Extents {
-                 starts,
-                 len,
-                 element,
-             }| {
-                if shape.len() != strides.len() {
-                    return Err(format!(
-                        "{} dimensions have {} strides",
-                        shape.len(),
-                        strides.len()
-                    ));
-                }
-                let count = shape.iter().copied().fold(1, usize::saturating_mul);
-                let (mut low, mut high) = (offset as i128, offset as i128);
-                for (&count, &stride) in shape.iter().zip(strides) {
-                    let reach = (count as i128 - 1) * stride as i128;
-                    (low, high) = (
-                        low.saturating_add(reach.min(0)),
-                        high.saturating_add(reach.max(0)),
-                    );
-                }
-                if count > 0 && (low < 0 || high >= len as i128) {
-                    return Err(format!("the view spans elements {low} to {high}, of {len}"));
-                }
-                let mut dimensions: Vec<[u64; 2]> = std::iter::zip(shape, strides)
-                    .filter(|&(&count, _)| count != 1)
-                    .map(|(&count, &stride)| [count as u64, (stride as u64).wrapping_mul(element)])
-                    .collect();
-                let mut run_bytes = element;
-                while let Some([count, _]) =
-                    dimensions.pop_if(|&mut [_, stride]| stride == run_bytes)
-                {
-                    run_bytes = run_bytes.saturating_mul(count);
-                }
-                let layout = match dimensions[..] {
-                    [] => Layout::Contiguous,
-                    ref dimensions => Layout::Strided {
-                        run_bytes,
-                        dimensions,
-                    },
-                };
-                Ok((
-                    Plan::new(layout),
-                    starts[0].wrapping_add((offset as u64).wrapping_mul(element)),
-                    count,
-                ))
-            },
-        )
+        Self::new(vec![memory], |it| it.strided(offset, shape, strides))
     }
 
     /// The given ranges, in the given order.
@@ -110,34 +159,7 @@ impl<M: Memory> Scattered<M> {
         memory: M,
         ranges: impl IntoIterator<Item = Range<usize>>,
     ) -> Result<Self, LayoutError<M>> {
-        Self::new(
-            vec![memory],
-            |Extents {
-                 starts,
-                 len,
-                 element,
-             }| {
-                let (mut runs, mut count) = (Vec::new(), 0_usize);
-                for range in ranges {
-                    if range.start > range.end || range.end > len {
-                        return Err(format!("the run {range:?} is not within {len} elements"));
-                    }
-                    count = count.saturating_add(range.len());
-                    runs.push([
-                        range.start as u64 * element,
-                        (count as u64).saturating_mul(element),
-                    ]);
-                }
-                Ok((
-                    Plan::new(Layout::Runs {
-                        runs: &runs,
-                        extent: 0,
-                    }),
-                    starts[0],
-                    count,
-                ))
-            },
-        )
+        Self::new(vec![memory], |it| it.runs(ranges))
     }
 
     /// For each allocation in turn, the same `slice` of each listed page of `page_len` elements.
@@ -147,51 +169,12 @@ impl<M: Memory> Scattered<M> {
         pages: &[u64],
         slice: Range<usize>,
     ) -> Result<Self, LayoutError<M>> {
-        Self::new(
-            allocations,
-            |Extents {
-                 starts,
-                 len,
-                 element,
-             }| {
-                if slice.start > slice.end || slice.end > page_len {
-                    return Err(format!(
-                        "the slice {slice:?} is not within a page of {page_len}"
-                    ));
-                }
-                let page_count = len.checked_div(page_len).unwrap_or(0) as u64;
-                if let Some(page) = pages.iter().find(|&&page| page >= page_count) {
-                    return Err(format!(
-                        "there is no page {page} in an allocation of {page_count}"
-                    ));
-                }
-                let bytes = |elements: usize| (elements as u64).wrapping_mul(element);
-                let origins: Vec<u64> = starts
-                    .iter()
-                    .map(|start| start.wrapping_add(bytes(slice.start)))
-                    .collect();
-                let (page_bytes, slice_bytes) = (bytes(page_len), bytes(slice.len()));
-                let layout = Layout::Pages {
-                    origins: &origins,
-                    pages,
-                    page_bytes,
-                    slice_bytes,
-                };
-                Ok((
-                    Plan::new(layout),
-                    0,
-                    origins
-                        .len()
-                        .saturating_mul(pages.len())
-                        .saturating_mul(slice.len()),
-                ))
-            },
-        )
+        Self::new(allocations, |it| it.pages(page_len, pages, slice))
     }
 
     fn new(
         mut allocations: Vec<M>,
-        lay_out: impl FnOnce(Extents) -> Laid,
+        lay_out: impl FnOnce(Extents) -> Result<Laid, String>,
     ) -> Result<Self, LayoutError<M>> {
         match Self::plan(&mut allocations, lay_out) {
             Ok((region, _plan)) => Ok(Self(Box::new(Inner {
@@ -208,7 +191,7 @@ impl<M: Memory> Scattered<M> {
 
     fn plan(
         allocations: &mut [M],
-        lay_out: impl FnOnce(Extents) -> Laid,
+        lay_out: impl FnOnce(Extents) -> Result<Laid, String>,
     ) -> Result<(Region, Plan), String> {
         // SAFETY: these regions are only looked at, and the one made of them is kept with its owners.
         let regions = unsafe { regions_of(allocations) }?;
@@ -222,7 +205,7 @@ impl<M: Memory> Scattered<M> {
         let starts = regions
             .iter()
             .map(|region| region.view.base().expose_provenance() as u64);
-        let (plan, base, count) = lay_out(Extents {
+        let Laid { plan, base, count } = lay_out(Extents {
             starts: starts.collect(),
             len,
             element,

@@ -13,8 +13,9 @@ use crate::streams::Streams;
 use crate::{Peer, SetupError};
 
 impl Endpoint {
-    /// Adds a link of the program's own, which has no peers yet. Three of [`Limits::links`] are taken
-    /// by the built-in ones, and a fourth once RDMA is used. The link itself decides whom to trust: no key is checked on it.
+    /// Adds a link of the program's own, which has no peers yet. Three of [`Limits::links`] are
+    /// taken by the built-in ones, and a fourth once RDMA is used. The link itself decides whom to
+    /// trust: no key is checked on it.
     ///
     /// [`Limits::links`]: crate::Limits::links
     pub fn add_link(&mut self, link: impl ForeignLink) -> Result<LinkIndex, SetupError> {

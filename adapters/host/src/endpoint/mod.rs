@@ -2,6 +2,7 @@
 
 mod blocking;
 mod by_id;
+mod closing;
 mod connect;
 mod devices;
 mod foreign;
@@ -14,12 +15,12 @@ mod wait;
 
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use tensorway_bootstrap::Mesh;
 use tensorway_core::link::Loopback;
-use tensorway_core::{CloseState, Engine, LinkId, Reserve, Time};
+use tensorway_core::{Engine, LinkId, Reserve, Time};
 use tensorway_shm::{ShmLink, check_room};
 use tensorway_tcp::TcpLink;
 
@@ -28,8 +29,8 @@ use crate::device::Timer;
 use crate::platform::{AnyLink, Host};
 use crate::request::Registry;
 use crate::{
-    Buffer, CloseError, Config, Counters, Error, Event, Limit, Limits, Member, Paths, Peer,
-    Pending, SetupError, Transport, Wait,
+    Buffer, Config, Counters, Error, Event, Limit, Limits, Member, Paths, Peer, Pending,
+    SetupError, Transport,
 };
 pub use by_id::ById;
 use connect::{Connector, FOREVER};
@@ -38,9 +39,6 @@ use manners::Manners;
 pub use posting::Queued;
 pub use wait::Sleep;
 pub(crate) use wait::sleep_on;
-
-/// How long dropping an endpoint waits for its sends.
-const DROP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Sends and receives messages for one owner, with no lock and no thread.
 ///
@@ -267,53 +265,15 @@ impl Endpoint {
         match self.engine.link(self.engine.link_of(peer)?) {
             AnyLink::Shm(link) => {
                 let reach = link.reach(peer.slot()).ok_or(Error::NotConnected(peer))?;
-                Ok(Paths::new(peer, Some(reach)))
+                Ok(Paths::shm(peer, reach))
             }
             AnyLink::Tcp(link) if link.is_attached(peer.slot()) => Ok(self.rdma.paths(self, peer)),
             AnyLink::Tcp(_) => Err(Error::NotConnected(peer)),
             #[cfg(feature = "verbs")]
             AnyLink::Verbs(_) => Ok(self.rdma.paths(self, peer)),
-            AnyLink::Loopback(_) => Ok(Paths::new(peer, None)),
+            AnyLink::Loopback(_) => Ok(Paths::loopback(peer)),
             AnyLink::Foreign(foreign) => Ok(Paths::foreign(peer, &*foreign.link)),
         }
-    }
-
-    /// Lets pending sends finish, and waits up to [`Config::close_timeout`] until every peer has
-    /// confirmed them. Receives that have not matched are withdrawn. A peer confirms when it polls.
-    pub fn close(mut self) -> Result<(), CloseError> {
-        let deadline = Instant::now().checked_add(self.config.close_timeout);
-        self.close_in_place(deadline)
-    }
-
-    /// [`close`](Self::close) with a deadline of its own. The endpoint takes no new requests
-    /// afterwards, but the buffers of the old ones can still be collected.
-    pub fn close_in_place(&mut self, deadline: Option<Instant>) -> Result<(), CloseError> {
-        if self.wind_down(CloseState::Closed, deadline) {
-            return self
-                .engine
-                .undelivered()
-                .map(CloseError::Undelivered)
-                .map_or(Ok(()), Err);
-        }
-        let pending = self
-            .pending()
-            .filter(|it| it.waits_for != Wait::Collection)
-            .collect();
-        let peers: Vec<Peer> = self.engine.peers().collect();
-        for &peer in &peers {
-            let _ = self.disconnect(peer);
-        }
-        Err(CloseError::TimedOut { peers, pending })
-    }
-
-    fn wind_down(&mut self, goal: CloseState, deadline: Option<Instant>) -> bool {
-        self.stop_connecting();
-        self.engine.close();
-        self.make_connections();
-        self.run_until(deadline, |it, _| {
-            (it.engine.close_state() >= goal && it.has_left_job()).then_some(())
-        });
-        self.engine.close_state() >= goal
     }
 }
 
@@ -322,17 +282,6 @@ impl Endpoint {
 impl AsFd for Endpoint {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.epoll.as_fd()
-    }
-}
-
-impl Drop for Endpoint {
-    fn drop(&mut self) {
-        // A panic is no orderly close, and peers that wait on any source must hear of it.
-        self.trace_events();
-        let is_orderly = !std::thread::panicking() && !self.shm().is_forked();
-        if is_orderly && self.engine.close_state() == CloseState::Open {
-            self.wind_down(CloseState::Flushed, Some(Instant::now() + DROP_TIMEOUT));
-        }
     }
 }
 

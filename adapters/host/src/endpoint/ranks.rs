@@ -1,8 +1,9 @@
 //! Connections to the job's other ranks: at joining, on first use, and their end at closing.
 
+use std::os::fd::AsFd;
 use std::time::Instant;
 
-use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::epoll;
 use tensorway_bootstrap::{Fate, Mesh};
 use tensorway_core::CloseState;
 
@@ -17,8 +18,7 @@ impl Endpoint {
         for peer in awaited.drain(..mesh.dormant().count()) {
             self.engine.park(peer);
         }
-        epoll::add(&self.epoll, &mesh, EventData::new_u64(0), EventFlags::IN)
-            .map_err(std::io::Error::from)?;
+        self.watch(mesh.as_fd())?;
         self.connector.mesh = Some(mesh);
         let met = self.run_until(Some(self.connect_deadline()), |it, _| {
             // Handshakes take several turns, and should not each wait for the clock to move.

@@ -1,17 +1,13 @@
-//! Running an op at once, or keeping it until its inputs are ready.
+//! Admitting an op, and calling its shape function and its kernel.
 
-use std::marker::PhantomData;
-use std::mem::{ManuallyDrop, take};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use smallbox::space::S4;
-use smallbox::{SmallBox, smallbox};
 use smallvec::SmallVec;
-use tensorway_core::dataflow::{Arguments, Readiness, Step};
+use tensorway_core::dataflow::Readiness;
 
 use super::access::{array_of, arrays_of, drop_each};
 use super::{Chain, Failure, Flow, Op, Outline, Promise, Tensor};
-use crate::platform::Host;
 use crate::{Error, Refused};
 
 /// Any number of tensors. Up to four need no allocation.
@@ -195,58 +191,6 @@ impl Flow {
             failure => conclude(promises, failure),
         }
     }
-
-    #[inline(always)]
-    fn defer<O: Op, I: Inputs, P: Holder<Promise>>(
-        &self,
-        op: Option<O>,
-        is_planned: bool,
-        inputs: &mut I,
-        promises: &mut P,
-    ) {
-        let work: Work = smallbox!(Deferred::<O, I, P>(op, PhantomData));
-        let values = inputs.as_mut().iter_mut().map(|it| &mut it.value);
-        let results = promises.as_mut().iter_mut().map(|it| &mut it.inner);
-
-        // Only a shape function that dispatches can have used up the room.
-        if let Err(refused) = self.0.graph.defer(work, is_planned, values, results) {
-            conclude(promises, Some(refused.into()));
-        }
-        self.catch_up();
-    }
-
-    /// Runs the shape function or the kernel that has been due for longest, if there is one.
-    #[inline(always)]
-    pub(super) fn step(&self) -> bool {
-        let Some(step) = self.0.graph.next_step() else {
-            return false;
-        };
-        let mut work = step.work().take().expect("an op that is due has work");
-        if step.can_run() {
-            work.run(self, step);
-        } else {
-            let failure = work.plan(self, &step);
-            step.work().set(Some(work));
-            self.change(|graph| graph.planned(step, failure));
-        }
-        true
-    }
-
-    #[inline(always)]
-    fn inputs<I: Holder<Tensor>>(&self, arguments: &mut Arguments<Host>) -> I {
-        I::gather(
-            #[inline(always)]
-            || Some(self.handle(self.0.graph.next_input(arguments)?)),
-        )
-    }
-
-    #[inline(always)]
-    fn results<P: Holder<Promise>>(&self, arguments: &mut Arguments<Host>, op: &'static str) -> P {
-        P::gather(
-            #[inline(always)]
-            || Some(Promise::new(self, self.0.graph.next_result(arguments)?, op)),
-        )
-    }
 }
 
 #[inline(always)]
@@ -260,7 +204,7 @@ fn guarded(op: &'static str, call: impl FnOnce() -> Result<(), Failure>) -> Opti
 
 /// `IS_DEFERRED` gives each of its callers a copy of the closure, which is then sure to be inlined.
 #[inline(always)]
-fn plan<const IS_DEFERRED: bool, O: Op>(
+pub(super) fn plan<const IS_DEFERRED: bool, O: Op>(
     op: &mut O,
     inputs: &mut impl Holder<Tensor>,
     results: &mut impl Holder<Promise>,
@@ -273,7 +217,7 @@ fn plan<const IS_DEFERRED: bool, O: Op>(
 }
 
 #[inline(always)]
-fn execute<const IS_DEFERRED: bool, O: Op>(
+pub(super) fn execute<const IS_DEFERRED: bool, O: Op>(
     mut op: O,
     is_planned: bool,
     inputs: &mut impl Holder<Tensor>,
@@ -293,14 +237,14 @@ fn execute<const IS_DEFERRED: bool, O: Op>(
 }
 
 #[inline(always)]
-fn conclude(results: &mut impl Holder<Promise>, failure: Option<Failure>) {
+pub(super) fn conclude(results: &mut impl Holder<Promise>, failure: Option<Failure>) {
     for result in results.as_mut() {
         result.conclude(failure.as_ref());
     }
 }
 
 /// An op's inputs while it runs.
-trait Inputs: Holder<Tensor> {
+pub(super) trait Inputs: Holder<Tensor> {
     fn release(self);
 }
 
@@ -317,7 +261,7 @@ impl Inputs for Tensors {
 }
 
 /// An op's inputs or results while it runs.
-trait Holder<T>: AsMut<[T]> + 'static {
+pub(super) trait Holder<T>: AsMut<[T]> + 'static {
     fn gather(next: impl FnMut() -> Option<T>) -> Self;
 }
 
@@ -335,52 +279,6 @@ impl<T: 'static> Holder<T> for SmallVec<[T; 4]> {
     #[inline]
     fn gather(next: impl FnMut() -> Option<T>) -> Self {
         std::iter::from_fn(next).collect()
-    }
-}
-
-/// A waiting op, in its record if it fits.
-pub(crate) type Work = SmallBox<dyn Task, Room>;
-/// Four words for the op, and one to say that it has run.
-type Room = (S4, usize);
-
-pub(crate) trait Task {
-    fn name(&self) -> &'static str;
-    fn needs_drop(&self) -> bool;
-    fn plan(&mut self, flow: &Flow, step: &Step<Host>) -> Option<Failure>;
-    fn run(&mut self, flow: &Flow, step: Step<Host>);
-}
-
-struct Deferred<O, I, P>(Option<O>, PhantomData<fn(I, P)>);
-
-impl<O: Op, I: Inputs, P: Holder<Promise>> Task for Deferred<O, I, P> {
-    fn name(&self) -> &'static str {
-        self.0.as_ref().map_or("", O::name)
-    }
-
-    fn needs_drop(&self) -> bool {
-        std::mem::needs_drop::<O>()
-    }
-
-    fn plan(&mut self, flow: &Flow, step: &Step<Host>) -> Option<Failure> {
-        let mut arguments = flow.0.graph.start_planning(step);
-        let mut inputs: I = flow.inputs(&mut arguments);
-        let mut results: P = flow.results(&mut arguments, self.name());
-        let failure = plan::<true, _>(self.0.as_mut()?, &mut inputs, &mut results);
-        for result in results.as_mut() {
-            flow.0.graph.return_result(take(&mut result.inner));
-        }
-        failure
-    }
-
-    fn run(&mut self, flow: &Flow, step: Step<Host>) {
-        if let Some(op) = self.0.take() {
-            let is_planned = step.is_planned();
-            let mut arguments = flow.0.graph.start(step);
-            let mut inputs: I = flow.inputs(&mut arguments);
-            let mut results: P = flow.results(&mut arguments, op.name());
-            execute::<true, _>(op, is_planned, &mut inputs, &mut results);
-            inputs.release();
-        }
     }
 }
 

@@ -25,6 +25,7 @@ mod alarm;
 mod chain;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod deferred;
 mod dispatch;
 mod element;
 mod failure;

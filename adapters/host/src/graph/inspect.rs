@@ -34,7 +34,7 @@ pub struct StepReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Report {
-    #[allow(missing_docs)]
+    /// One for each kernel that was launched.
     pub steps: Vec<StepReport>,
 }
 

@@ -1,62 +1,12 @@
-//! Which ways are open: on this machine, and to one peer.
+//! The report of how messages travel to and from one peer.
 
 use std::fmt;
 
-use tensorway_shm::{MAPPABLE_SMALL_BYTES_MAX, Reach, SMALL_BYTES_MAX, ShmLink};
-use tensorway_tcp::TcpLink;
+use tensorway_shm::{MAPPABLE_SMALL_BYTES_MAX, Reach, SMALL_BYTES_MAX};
 
 use crate::device::{DeviceId, Obstacle};
 use crate::link::ForeignLink;
-use crate::{Buffer, Method, Peer};
-
-/// Whether a link or a device can be used here.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Availability {
-    /// The name that settings and commands know it by.
-    pub name: &'static str,
-    /// What it offers, or why it is unavailable.
-    pub state: Result<String, String>,
-}
-
-/// Tries each link of this build.
-pub fn links() -> Vec<Availability> {
-    let shm = ShmLink::<Buffer>::new(1).map_err(|error| error.to_string());
-    let tcp = TcpLink::<Buffer>::new(1, Default::default()).map_err(|error| error.to_string());
-    vec![
-        Availability {
-            name: "self",
-            state: Ok("messages to oneself".into()),
-        },
-        Availability {
-            name: "shm",
-            state: shm.map(|_| "processes of this user on this host".into()),
-        },
-        Availability {
-            name: "tcp",
-            state: tcp.map(|_| "processes on any host, over IPv4 and IPv6".into()),
-        },
-        Availability {
-            name: "verbs",
-            state: crate::endpoint::rdma::availability(),
-        },
-    ]
-}
-
-/// Tries each device of this build.
-pub fn devices() -> Vec<Availability> {
-    let state = Ok(format!("large copies use {}", tensorway_shm::copy_kernel()));
-    let kinds = [
-        vec![Availability {
-            name: "host",
-            state,
-        }],
-        #[cfg(feature = "cuda-any-version")]
-        crate::cuda::availability(),
-        #[cfg(feature = "wgpu")]
-        crate::device::wgpu::availability(),
-    ];
-    kinds.concat()
-}
+use crate::{Method, Peer};
 
 /// Where a buffer's bytes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,79 +57,73 @@ pub struct Paths {
 }
 
 impl Paths {
-    /// With no `reach`, the peer is this process.
-    pub(crate) fn new(peer: Peer, reach: Option<Reach>) -> Self {
-        use MemoryKind::{Mappable, Ordinary};
-        let shm = [
-            (
-                Ordinary,
-                Ordinary,
-                Method::Pipelined,
-                Some("neither buffer is mappable"),
-            ),
-            (
-                Ordinary,
-                Mappable,
-                Method::Write,
-                Some("the sender's buffer is not mappable"),
-            ),
-            (
-                Mappable,
-                Ordinary,
-                Method::Read,
-                Some("the receiver's buffer is not mappable"),
-            ),
-            (Mappable, Mappable, Method::Shared, None),
-        ];
-        let large = shm.map(|(from, to, method, why_not_faster)| match reach {
-            Some(_) => Path {
+    /// The paths between the two kinds of host memory. `choose` gives each one's method, and why
+    /// that is no faster one.
+    fn new(
+        peer: Peer,
+        link: &'static str,
+        small_bytes_max: u32,
+        choose: impl Fn(MemoryKind, MemoryKind) -> (Method, Option<&'static str>),
+    ) -> Self {
+        let kinds = [MemoryKind::Ordinary, MemoryKind::Mappable];
+        let pairs = kinds
+            .into_iter()
+            .flat_map(|from| kinds.map(|to| (from, to)));
+        let path = |(from, to)| {
+            let (method, why_not_faster) = choose(from, to);
+            Path {
                 from,
                 to,
-                above_bytes: if from == Mappable {
-                    MAPPABLE_SMALL_BYTES_MAX
-                } else {
-                    SMALL_BYTES_MAX
-                },
+                above_bytes: small_bytes_max,
                 method,
                 why_not_faster,
-            },
-            None => Path {
-                from,
-                to,
-                above_bytes: SMALL_BYTES_MAX,
-                method: Method::Chunks,
-                why_not_faster: Some("the peer is this process"),
-            },
-        });
-        let mut notes = Vec::new();
-        if let Some(Err(number)) = reach.map(|reach| reach.cross_process_read) {
-            notes.push(format!(
-                "its ordinary memory cannot be read from here, so large messages from there move only while it polls: {}",
-                std::io::Error::from_raw_os_error(number)
-            ));
-        }
-        if reach.is_some_and(|reach| !reach.has_membarrier) {
-            notes.push("membarrier is unavailable, so each send makes a fence".into());
-        }
-        let link = if reach.is_some() { "shm" } else { "self" };
+            }
+        };
         Self {
             peer,
             link,
-            small_bytes_max: SMALL_BYTES_MAX,
-            large: large.into(),
-            notes,
+            small_bytes_max,
+            large: pairs.map(path).collect(),
+            notes: Vec::new(),
         }
     }
 
-    pub(crate) fn tcp(peer: Peer) -> Self {
-        let mut paths = Self::new(peer, None);
-        (paths.link, paths.small_bytes_max) = ("tcp", tensorway_tcp::SMALL_BYTES_MAX);
-        for path in &mut paths.large {
-            path.above_bytes = paths.small_bytes_max;
-            path.method = Method::Pipelined;
-            path.why_not_faster = Some("TCP passes through the kernel's buffers");
+    pub(crate) fn loopback(peer: Peer) -> Self {
+        Self::new(peer, "self", SMALL_BYTES_MAX, |_, _| {
+            (Method::Chunks, Some("the peer is this process"))
+        })
+    }
+
+    pub(crate) fn shm(peer: Peer, reach: Reach) -> Self {
+        use MemoryKind::Mappable;
+        let mut paths = Self::new(peer, "shm", SMALL_BYTES_MAX, |from, to| match (from, to) {
+            (Mappable, Mappable) => (Method::Shared, None),
+            (Mappable, _) => (Method::Read, Some("the receiver's buffer is not mappable")),
+            (_, Mappable) => (Method::Write, Some("the sender's buffer is not mappable")),
+            _ => (Method::Pipelined, Some("neither buffer is mappable")),
+        });
+        for path in paths.large.iter_mut().filter(|it| it.from == Mappable) {
+            path.above_bytes = MAPPABLE_SMALL_BYTES_MAX;
+        }
+        if let Err(number) = reach.cross_process_read {
+            let error = std::io::Error::from_raw_os_error(number);
+            paths.notes.push(format!(
+                "its ordinary memory cannot be read from here, so large messages from there move \
+                 only while it polls: {error}"
+            ));
+        }
+        if !reach.has_membarrier {
+            let note = "membarrier is unavailable, so each send makes a fence";
+            paths.notes.push(note.into());
         }
         paths
+    }
+
+    pub(crate) fn tcp(peer: Peer) -> Self {
+        let reason = "TCP passes through the kernel's buffers";
+        Self::new(peer, "tcp", tensorway_tcp::SMALL_BYTES_MAX, |_, _| {
+            (Method::Pipelined, Some(reason))
+        })
     }
 
     #[cfg(feature = "verbs")]
@@ -187,13 +131,15 @@ impl Paths {
         const UNKNOWN: &str =
             "ordinary memory is registered for each transfer, or copied below 256 KiB";
         const { assert!(tensorway_verbs::PIN_BYTES_MIN == 256 << 10) };
-        let mut paths = Self::new(peer, None);
-        (paths.link, paths.small_bytes_max) = ("verbs", tensorway_verbs::SMALL_BYTES_MAX);
-        for path in &mut paths.large {
-            (path.above_bytes, path.method) = (paths.small_bytes_max, Method::Write);
-            let is_known = [path.from, path.to] == [MemoryKind::Mappable; 2];
-            path.why_not_faster = (!is_known).then_some(UNKNOWN);
-        }
+        let mut paths = Self::new(
+            peer,
+            "verbs",
+            tensorway_verbs::SMALL_BYTES_MAX,
+            |from, to| {
+                let is_known = [from, to] == [MemoryKind::Mappable; 2];
+                (Method::Write, (!is_known).then_some(UNKNOWN))
+            },
+        );
         paths.notes.push(format!("through {}", report.port));
         let copied = report
             .why_copied
@@ -206,15 +152,13 @@ impl Paths {
     }
 
     pub(crate) fn foreign(peer: Peer, link: &dyn ForeignLink) -> Self {
-        let mut paths = Self::new(peer, None);
-        (paths.link, paths.small_bytes_max) = (link.name(), link.terms().small_bytes_max);
-        for path in &mut paths.large {
-            path.above_bytes = paths.small_bytes_max;
-            path.method = link.method(peer.slot(), path.from, path.to);
-            path.why_not_faster =
-                (path.method != Method::Shared).then_some("the link offers nothing faster");
-        }
-        paths
+        let small_bytes_max = link.terms().small_bytes_max;
+        Self::new(peer, link.name(), small_bytes_max, |from, to| {
+            match link.method(peer.slot(), from, to) {
+                Method::Shared => (Method::Shared, None),
+                method => (method, Some("the link offers nothing faster")),
+            }
+        })
     }
 
     /// Adds the paths of this endpoint's devices, given those that messages have `taken`.
