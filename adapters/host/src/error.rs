@@ -1,7 +1,5 @@
 //! What can go wrong in making and ending connections. Requests fail with [`Error`].
 
-use std::time::Duration;
-
 use rustix::io::Errno;
 
 use crate::{BootstrapError, Error, Pending};
@@ -10,26 +8,15 @@ use crate::{BootstrapError, Error, Pending};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum SetupError {
-    /// The environment, an address or a handshake is at fault.
+    /// The environment, an address or a handshake is at fault, or some of a job's ranks never came.
     #[error(transparent)]
-    Bootstrap(BootstrapError),
+    Bootstrap(#[from] BootstrapError),
     /// A limit is at fault, or a peer was lost while it connected.
     #[error(transparent)]
     Engine(#[from] Error),
     /// The system refused something.
     #[error("the endpoint cannot be set up: {}{}", .0, remedy(.0))]
     System(#[from] std::io::Error),
-    /// Some of a job's ranks never came.
-    #[error("ranks {ranks:?} did not join within {timeout:?}{}",
-        cause.as_ref().map(|cause| format!(" (the last connection that failed: {cause})")).unwrap_or_default())]
-    Missing {
-        /// Which ones.
-        ranks: Vec<u32>,
-        /// How long they were waited for.
-        timeout: Duration,
-        /// Why the last connection failed, if one did.
-        cause: Option<Box<BootstrapError>>,
-    },
     /// An endpoint outside a job needs a key to listen or connect.
     #[error("listening and connecting need a key that both sides know: set Config::key")]
     NoKey,
@@ -77,23 +64,6 @@ fn remedy(error: &std::io::Error) -> &'static str {
             "; lower the limits in its configuration, or raise the process's (ulimit -v, -d)"
         }
         _ => "",
-    }
-}
-
-impl From<BootstrapError> for SetupError {
-    fn from(error: BootstrapError) -> Self {
-        match error {
-            BootstrapError::Missing {
-                ranks,
-                timeout,
-                cause,
-            } => Self::Missing {
-                ranks,
-                timeout,
-                cause,
-            },
-            other => Self::Bootstrap(other),
-        }
     }
 }
 

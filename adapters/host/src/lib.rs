@@ -55,7 +55,9 @@ pub use config::{Config, Footprint};
 pub use device::Staging;
 #[cfg(feature = "cuda-any-version")]
 pub use device::cuda;
-pub use endpoint::{ById, Endpoint, Queued, Sleep};
+#[doc(hidden)]
+pub use endpoint::bindings;
+pub use endpoint::{Endpoint, Queued, Sleep};
 pub use error::{CloseError, SetupError};
 pub use flow::{Flow, Tensor};
 pub use handle::{Guard, Handle, Transfer};
@@ -72,7 +74,7 @@ pub use tensorway_core::{
     HEADER_BYTES_MAX, Kind, Limit, Limits, Outgoing, Pattern, Peer, Pending, Refused, RequestId,
     Status, Violation, Wait,
 };
-pub use tensorway_shm::{Mappable, Plan, SMALL_BYTES_MAX};
+pub use tensorway_shm::Mappable;
 pub use tensorway_verbs::{Counts as RdmaCounts, Settings as RdmaSettings};
 #[cfg(feature = "wgpu")]
 pub use tensorway_wgpu::{WgpuSlice, wgpu};

@@ -120,6 +120,7 @@ impl Member {
     /// # Panics
     ///
     /// If this is no member of a [`Job`], so that the address is settled only when the ranks meet.
+    #[doc(hidden)]
     pub fn address_of(&self, rank: u32) -> Address {
         match &self.origin {
             Origin::Local(id) => Address::of_rank(id, rank),

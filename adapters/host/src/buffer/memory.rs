@@ -137,6 +137,7 @@ impl Region {
     ///
     /// As for [`new`](Self::new), and the plan lives as long. It covers `bytes`, which are all in
     /// [`Mappable`] memory, or none are.
+    #[doc(hidden)]
     #[inline]
     pub unsafe fn scattered(
         base: *mut u8,

@@ -1,7 +1,7 @@
 //! One process's end of all its connections.
 
+pub mod bindings;
 mod blocking;
-mod by_id;
 mod closing;
 mod connect;
 mod devices;
@@ -32,7 +32,6 @@ use crate::{
     Buffer, Config, Counters, Error, Event, Limit, Limits, Member, Paths, Peer, Pending,
     SetupError, Transport,
 };
-pub use by_id::ById;
 use connect::{Connector, FOREVER};
 pub(crate) use devices::place;
 use manners::Manners;

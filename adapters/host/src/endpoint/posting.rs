@@ -96,18 +96,6 @@ impl Endpoint {
             .try_send(&to.into(), bytemuck::cast_slice(elements))
     }
 
-    /// [`try_send`](Self::try_send) for a caller that would as soon post the send. It says `false`
-    /// for a TCP peer, because posted sends share one write and these would each take their own.
-    #[inline(always)]
-    pub fn try_send_unless_gathered<'a, T: Pod>(
-        &mut self,
-        to: impl Into<Outgoing<'a>>,
-        elements: &[T],
-    ) -> bool {
-        self.engine
-            .try_send_unless_gathered(&to.into(), bytemuck::cast_slice(elements))
-    }
-
     /// Collects a request if it has finished. It does no work: see [`poll`](Self::poll).
     #[inline(always)]
     pub fn take<M: Memory>(

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use tensorway_core::dataflow::Compute;
 
-use super::access::is_sole;
 use super::store::Note;
 use super::{Chain, Element, Failure, Flow, Meta, Promise, Recipe, Shared, Storage, Value, kernel};
 use crate::platform::Host;
@@ -38,7 +37,8 @@ impl Tensor {
     }
 
     /// How many handles, recipes, ops and sends refer to it.
-    pub fn holders(&self) -> u32 {
+    #[cfg(feature = "graph")]
+    pub(crate) fn holders(&self) -> u32 {
         self.value.references()
     }
 
@@ -153,9 +153,10 @@ impl Tensor {
 
     /// Takes the bytes out of a tensor that is ready, if nothing else can see them. The tensor cannot
     /// be read afterwards.
-    pub fn take_storage(&mut self) -> Option<Storage> {
+    #[cfg(feature = "graph")]
+    pub(crate) fn take_storage(&mut self) -> Option<Storage> {
         let data = self.value.data().filter(|_| self.value.is_sole());
-        data.filter(|data| is_sole(data))?.take()
+        data.filter(|data| super::access::is_sole(data))?.take()
     }
 
     /// The source and tag of the message, for a receive whose envelope has come.

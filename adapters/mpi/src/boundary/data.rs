@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use tensorway::{Layout, Memory, Plan, Region};
+use tensorway::bindings::Plan;
+use tensorway::{Layout, Memory, Region};
 
 use crate::failure::{Result, fail};
 use crate::reduction::Combine;

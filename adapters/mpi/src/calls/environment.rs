@@ -5,7 +5,7 @@ use std::ffi::{c_int, c_void};
 use std::time::Instant;
 
 use rustix::time::{ClockId, Timespec, clock_getres, clock_gettime};
-use tensorway::{CloseError, Config, Mappable};
+use tensorway::{CloseError, Mappable};
 
 use crate::abi::{self, Handle};
 use crate::boundary::{self, Address, Array, Out, Phase, anytime, enter, required};
@@ -42,7 +42,7 @@ pub extern "C" fn finalize() -> c_int {
         let mut everyone = Collective::new(library, abi::COMM_WORLD)?;
         everyone.barrier();
         let met = everyone.end();
-        let deadline = Instant::now() + Config::default().close_timeout;
+        let deadline = Instant::now() + library.endpoint.config().close_timeout;
         let closed = library.endpoint.close_in_place(Some(deadline));
         met.and(closed.map_err(|error| match error {
             CloseError::Undelivered(error) => error.into(),

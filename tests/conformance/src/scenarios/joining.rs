@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tensorway::{Endpoint, Event, Key, SetupError};
+use tensorway::{BootstrapError, Endpoint, Event, Key, SetupError};
 
 use crate::harness::{Outcome, Role, scenarios};
 
@@ -20,7 +20,7 @@ fn a_missing_rank_is_named(role: Role) -> Outcome {
     config.connect_timeout = Duration::from_millis(500) * role.link.slowness.min(12) as u32;
     let error = Endpoint::join_as(&role.joining()?, config).unwrap_err();
     // On a loaded machine the third rank may be late too.
-    let SetupError::Missing { ranks, .. } = &error else {
+    let SetupError::Bootstrap(BootstrapError::Missing { ranks, .. }) = &error else {
         panic!("{error}");
     };
     assert!(ranks.contains(&1) && !ranks.contains(&role.member.rank()));

@@ -1,20 +1,25 @@
-//! Requests and claims named by number, for bindings whose callers cannot hold Rust's handles.
+//! What only the C and MPI libraries need, all of which is hidden from the documentation. Their
+//! callers cannot hold Rust's handles, and so name requests and claims by number.
 
 use std::time::Instant;
+
+pub use tensorway_shm::Plan;
 
 use super::Endpoint;
 use super::trace::trace_failure;
 use crate::buffer::lend_mut;
 use crate::{
-    Buffer, Completion, Envelope, Error, Memory, Pattern, Pod, Refused, Request, RequestId, Status,
+    Buffer, Completion, Envelope, Error, Memory, Outgoing, Pattern, Pod, Refused, Request,
+    RequestId, Status,
 };
 
-/// The calls of [`Endpoint`] that take a [`Request`] or a [`Claim`](crate::Claim), taking its id instead. Ids
-/// come from [`Request::into_id`] and [`claim_until`](Self::claim_until), and a spent one gives
-/// [`Error::StaleRequest`].
+/// The calls of [`Endpoint`] that take a [`Request`] or a [`Claim`](crate::Claim), taking its id
+/// instead. Ids come from [`Request::into_id`] and [`claim_until`](Self::claim_until), and a spent
+/// one gives [`Error::StaleRequest`].
 #[derive(Debug)]
 pub struct ById<'a>(&'a mut Endpoint);
 
+#[doc(hidden)]
 impl<M> Request<M> {
     /// Gives up the handle but not the request, which [`Endpoint::by_id`] must collect.
     #[inline(always)]
@@ -24,11 +29,24 @@ impl<M> Request<M> {
     }
 }
 
+#[doc(hidden)]
 impl Endpoint {
     /// The calls that name requests and claims by id.
     #[inline(always)]
     pub fn by_id(&mut self) -> ById<'_> {
         ById(self)
+    }
+
+    /// [`try_send`](Self::try_send) for a caller that would as soon post the send. It says `false`
+    /// for a TCP peer, because posted sends share one write and these would each take their own.
+    #[inline(always)]
+    pub fn try_send_unless_gathered<'a, T: Pod>(
+        &mut self,
+        to: impl Into<Outgoing<'a>>,
+        elements: &[T],
+    ) -> bool {
+        self.engine
+            .try_send_unless_gathered(&to.into(), bytemuck::cast_slice(elements))
     }
 }
 
@@ -47,13 +65,7 @@ impl<'a> ById<'a> {
     }
 
     /// The fast half of [`take`](Self::take): collects a plain small message that has succeeded,
-    /// and leaves any other request alone.
-    #[inline(always)]
-    pub fn take_plain(self, id: RequestId) -> Option<(Buffer, Status)> {
-        self.0.engine.take_plain(id)
-    }
-
-    /// [`take_plain`](Self::take_plain), which drops the buffer.
+    /// and drops its buffer. It leaves any other request alone.
     #[inline(always)]
     pub fn discard_plain(self, id: RequestId) -> Option<&'a Status> {
         self.0.engine.discard_plain(id)
