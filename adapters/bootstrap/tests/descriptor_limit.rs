@@ -1,6 +1,7 @@
 //! Alone in its process, because it lowers the limit on open files.
 
 mod support;
+mod unix;
 
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -8,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use support::*;
 use tensorway_bootstrap::{Fate, Job, Key, Mesh, Transport, Wiring};
+use unix::*;
 
 static ALONE: Mutex<()> = Mutex::new(());
 

@@ -1,6 +1,7 @@
 //! Who gets a connection, and who does not.
 
 mod support;
+mod unix;
 
 use std::os::fd::OwnedFd;
 use std::thread;
@@ -11,6 +12,7 @@ use rustix::net;
 use rustix::process::{Uid, geteuid};
 use support::*;
 use tensorway_bootstrap::{Address, Error, Key};
+use unix::*;
 
 fn receive(socket: &OwnedFd) -> Vec<u8> {
     let mut packet = [0; 256];

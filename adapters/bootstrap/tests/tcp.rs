@@ -1,6 +1,5 @@
 //! The handshake over TCP, on loopback ports that the tests bind themselves.
 
-#[allow(dead_code)]
 mod support;
 
 use std::io::{ErrorKind, Read, Write};

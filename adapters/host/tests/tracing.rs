@@ -1,7 +1,6 @@
 //! What an endpoint tells a `tracing` subscriber. This is one test in a process of its own, because
 //! `tracing` caches for all threads whether anybody listens.
 
-#[allow(dead_code)]
 mod support;
 
 use std::io::Read;

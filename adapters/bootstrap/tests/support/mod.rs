@@ -1,21 +1,14 @@
-//! Switchboards and bare sockets, all at random addresses that the tests make themselves.
+//! Making switchboards, and polling them for their outcomes.
 
 use std::os::fd::OwnedFd;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketType};
-use tensorway_bootstrap::{Address, Introduction, Key, Outcome, Switchboard};
+use tensorway_bootstrap::{Introduction, Key, Outcome, Switchboard};
 
 pub fn switchboard(key: &Key, rank: Option<u32>) -> Switchboard {
     Switchboard::new(key.clone(), Introduction { rank }).unwrap()
-}
-
-pub fn listener(key: &Key) -> (Switchboard, Address) {
-    let (mut board, address) = (switchboard(key, Some(0)), Address::random());
-    board.listen(&address).unwrap();
-    (board, address)
 }
 
 pub fn deadline() -> Instant {
@@ -43,21 +36,6 @@ pub fn outcomes<const COUNT: usize>(mut boards: [&mut Switchboard; COUNT]) -> [O
         sleep(Duration::from_micros(200));
     }
     found.map(Option::unwrap)
-}
-
-pub fn socket_address(address: &Address) -> SocketAddrUnix {
-    let text = address.to_string();
-    SocketAddrUnix::new_abstract_name(text.strip_prefix("shm:").unwrap().as_bytes()).unwrap()
-}
-
-pub fn bare_socket() -> OwnedFd {
-    net::socket(AddressFamily::UNIX, SocketType::SEQPACKET, None).unwrap()
-}
-
-pub fn bare_connection(address: &Address) -> OwnedFd {
-    let socket = bare_socket();
-    net::connect(&socket, &socket_address(address)).unwrap();
-    socket
 }
 
 pub fn failure(outcome: Outcome) -> String {

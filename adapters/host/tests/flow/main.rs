@@ -10,7 +10,7 @@ mod memory;
 mod messages;
 mod ops;
 mod stages;
-#[allow(dead_code)]
+#[expect(dead_code, reason = "a flow finishes its own requests")]
 #[path = "../support/mod.rs"]
 mod support;
 

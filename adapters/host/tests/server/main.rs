@@ -3,7 +3,6 @@
 mod cancellation;
 mod futures;
 mod pools;
-#[allow(dead_code)]
 #[path = "../support/mod.rs"]
 mod support;
 mod threads;
