@@ -27,8 +27,6 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-use std::any::Any;
-
 pub use tensorway_cuda::{
     Config, Description, DriverError, Error, Location, Pointer, Stream, cudarc, devices,
     driver_version,
@@ -64,8 +62,7 @@ impl Endpoint {
         ordinal: usize,
         config: &Config,
     ) -> Result<DeviceId, SetupError> {
-        let is_it = |device: &dyn Any| device.downcast_ref().map(Gpu::ordinal) == Some(ordinal);
-        if let Some((id, _)) = self.attached().find(|it| is_it(it.1.hosted())) {
+        if let Some(id) = self.find_device(|it: &Gpu| it.ordinal() == ordinal) {
             return Ok(id);
         }
         let staging = self.config.staging_pool();

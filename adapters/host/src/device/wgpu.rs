@@ -9,7 +9,7 @@ use crate::{Availability, Buffer, Endpoint, Layout, SetupError};
 
 impl Endpoint {
     /// Adds the application's wgpu device, whose buffers can then be posted: whole as a
-    /// [`wgpu::Buffer`], or in part as a [`WgpuSlice`].
+    /// [`wgpu::Buffer`], or in part as a [`WgpuSlice`]. Adding it again does nothing.
     ///
     /// A transfer follows the work that `queue` had been given when it was posted, and work that is
     /// submitted after a receive has finished sees its bytes. The endpoint polls the device while
@@ -20,6 +20,9 @@ impl Endpoint {
         device: &wgpu::Device,
         queue: &wgpu::Queue,
     ) -> Result<DeviceId, SetupError> {
+        if let Some(id) = self.find_device(|it: &WgpuDevice| it.serves(device, queue)) {
+            return Ok(id);
+        }
         let device = WgpuDevice::new(device, queue, self.config.staging_pool());
         let device = device.map_err(|error| SetupError::Device(error.to_string()))?;
         self.add_any_device(AnyDevice::Wgpu(Box::new(device)))

@@ -44,6 +44,13 @@ impl Endpoint {
         self.engine.device_mut(id).exposed()?.downcast_mut()
     }
 
+    /// The first device that is a `D`, and that `is_it` picks.
+    #[cfg(any(feature = "cuda-any-version", feature = "wgpu"))]
+    pub(crate) fn find_device<D: Hosted>(&self, is_it: impl Fn(&D) -> bool) -> Option<DeviceId> {
+        let fits = |device: &dyn std::any::Any| device.downcast_ref().is_some_and(&is_it);
+        Some(self.attached().find(|it| fits(it.1.hosted()))?.0)
+    }
+
     pub(crate) fn attached(&self) -> impl Iterator<Item = (DeviceId, &Attached)> {
         (0..).map(DeviceId).zip(self.engine.devices())
     }

@@ -18,6 +18,7 @@ impl Drop for Launched {
 impl Flow {
     /// Makes the memory of the GPU with this number a place for tensors, and adds the GPU to the
     /// endpoint, if there is one. A kernel on any stream may use a tensor's [`Storage::address`].
+    /// Adding it again gives the same place.
     pub fn add_cuda(&self, ordinal: usize) -> Result<Place, Failure> {
         // cudarc would panic where there is no driver.
         let count = tensorway_cuda::devices().map_err(Failure::new)?.len();
@@ -27,13 +28,15 @@ impl Flow {
             );
         }
         (self.with_endpoint(|endpoint| endpoint.add_cuda(ordinal))).transpose()?;
-        // No kernel runs on it, so neither an allocation nor a transfer waits for one.
-        let stream = CudaContext::new(ordinal).and_then(|context| context.new_stream());
-        let stream = stream.map_err(Failure::new)?;
-        self.add_place(move |bytes| {
-            let memory = stream.alloc_zeros::<u8>(bytes as usize);
-            let memory = memory.and_then(|memory| stream.synchronize().map(|()| memory));
-            Storage::new(memory.map_err(Failure::new)?)
+        self.place_of(ordinal, || {
+            // No kernel runs on it, so neither an allocation nor a transfer waits for one.
+            let stream = CudaContext::new(ordinal).and_then(|context| context.new_stream());
+            let stream = stream.map_err(Failure::new)?;
+            self.add_place(move |bytes| {
+                let memory = stream.alloc_zeros::<u8>(bytes as usize);
+                let memory = memory.and_then(|memory| stream.synchronize().map(|()| memory));
+                Storage::new(memory.map_err(Failure::new)?)
+            })
         })
     }
 }

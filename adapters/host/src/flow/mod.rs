@@ -23,7 +23,7 @@
 mod access;
 mod alarm;
 mod chain;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cuda-any-version")]
 mod cuda;
 mod deferred;
 mod dispatch;
@@ -56,7 +56,7 @@ use crate::platform::Host;
 use crate::tables::Source;
 use crate::{Endpoint, Error};
 pub use chain::Chain;
-#[cfg(feature = "cuda")]
+#[cfg(feature = "cuda-any-version")]
 pub use cuda::finish_after_stream;
 pub use dispatch::{Order, Tensors};
 pub use element::Element;
@@ -133,6 +133,9 @@ struct Shared {
     tasks: RefCell<Tasks>,
     /// What an event loop waits on: the endpoint's descriptor, which covers the mailbox's, or that.
     descriptor: Arc<std::os::fd::OwnedFd>,
+    /// The places of `add_cuda` and `add_wgpu`, each with what names its device.
+    #[cfg(any(feature = "cuda-any-version", feature = "wgpu"))]
+    device_places: RefCell<Vec<(Box<dyn std::any::Any>, Place)>>,
     #[cfg(feature = "graph")]
     backends: crate::graph::Backends,
     /// Last, because the others refer to it.
@@ -180,6 +183,8 @@ impl Flow {
             pollers: RefCell::default(),
             tasks: RefCell::default(),
             descriptor,
+            #[cfg(any(feature = "cuda-any-version", feature = "wgpu"))]
+            device_places: RefCell::default(),
             #[cfg(feature = "graph")]
             backends: Default::default(),
             _tables: tables,
@@ -244,6 +249,24 @@ impl Flow {
     /// Names a device's memory, so that results and receives can be put there.
     pub fn add_place(&self, allocator: impl Allocator) -> Result<Place, Failure> {
         self.0.graph.store.add_place(Box::new(allocator))
+    }
+
+    /// The place of a built-in device, which `add` makes the first time.
+    #[cfg(any(feature = "cuda-any-version", feature = "wgpu"))]
+    fn place_of<D: PartialEq + 'static>(
+        &self,
+        device: D,
+        add: impl FnOnce() -> Result<Place, Failure>,
+    ) -> Result<Place, Failure> {
+        let places = &self.0.device_places;
+        if let Some(known) =
+            (places.borrow().iter()).find(|it| it.0.downcast_ref() == Some(&device))
+        {
+            return Ok(known.1);
+        }
+        let place = add()?;
+        places.borrow_mut().push((Box::new(device), place));
+        Ok(place)
     }
 
     #[cfg(feature = "graph")]

@@ -8,19 +8,23 @@ use super::{Failure, Flow, Place, Promise, Storage, Tensor, finish_when};
 
 impl Flow {
     /// Makes a wgpu device's memory a place for tensors, and adds the device to the endpoint, if
-    /// there is one. Its buffers have [`WgpuSlice::USAGES`]. With the feature `graph`, graphs run there.
+    /// there is one. Its buffers have [`WgpuSlice::USAGES`]. With the feature `graph`, graphs run
+    /// there. Adding it again gives the same place.
     pub fn add_wgpu(&self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Place, Failure> {
         (self.with_endpoint(|endpoint| endpoint.add_wgpu(device, queue))).transpose()?;
-        let owner = device.clone();
-        let place = self.add_place(move |bytes| {
-            Storage::new(WgpuSlice::zeroed(&owner, bytes).map_err(Failure::new)?)
-        })?;
-        #[cfg(feature = "graph")]
-        {
-            let runner = crate::graph::WgpuRunner::new(device, queue, None);
-            self.add_backend(place, runner.map_err(Failure::new)?);
-        }
-        Ok(place)
+        self.place_of((device.clone(), queue.clone()), || {
+            // First, because a place cannot be given back if this fails.
+            #[cfg(feature = "graph")]
+            let runner =
+                crate::graph::WgpuRunner::new(device, queue, None).map_err(Failure::new)?;
+            let owner = device.clone();
+            let place = self.add_place(move |bytes| {
+                Storage::new(WgpuSlice::zeroed(&owner, bytes).map_err(Failure::new)?)
+            })?;
+            #[cfg(feature = "graph")]
+            self.add_backend(place, runner);
+            Ok(place)
+        })
     }
 }
 

@@ -29,6 +29,7 @@ fn a_kernel_on_a_cuda_stream_wakes_a_sleeping_wait_and_an_awaiting_task() {
                 .is_err_and(|it| it.to_string().contains("no GPU 99"))
         );
         let (place, stream) = (flow.add_cuda(0)?, CudaContext::new(0)?.new_stream()?);
+        assert_eq!(flow.add_cuda(0)?, place);
         let copy = || {
             let stream = stream.clone();
             let op = kernel("copy", move |inputs, results| {
@@ -129,5 +130,28 @@ fn a_wgpu_submission_wakes_a_sleeping_wait_and_an_awaiting_task() -> Outcome {
     assert!(
         why(&through(&flow, place, double(true), &elements)?).ends_with("device has been lost")
     );
+    Ok(())
+}
+
+#[cfg(feature = "wgpu")]
+#[test]
+fn a_wgpu_device_that_is_added_again_keeps_its_place_and_its_id() -> Outcome {
+    let (device, queue) = match tensorway::device::open_wgpu(None) {
+        Ok(opened) => opened,
+        Err(error) => return tensorway_device_conformance::skip(&error.to_string()),
+    };
+    let (other, other_queue) = tensorway::device::open_wgpu(None)?;
+    let mut config = support::config();
+    config.limits.devices = 2;
+    let mut endpoint = Endpoint::new(config)?;
+    let id = endpoint.add_wgpu(&device, &queue)?;
+    assert_eq!(endpoint.add_wgpu(&device, &queue)?, id);
+    assert!(endpoint.add_wgpu(&device, &other_queue).is_err());
+
+    for flow in [Flow::new()?, Flow::on(endpoint)?] {
+        let place = flow.add_wgpu(&device, &queue)?;
+        assert_eq!(flow.add_wgpu(&device, &queue)?, place);
+        assert_ne!(flow.add_wgpu(&other, &other_queue)?, place);
+    }
     Ok(())
 }

@@ -94,6 +94,11 @@ impl WgpuDevice {
         })
     }
 
+    /// Whether it works on this device and queue, and they are not lost.
+    pub fn serves(&self, device: &wgpu::Device, queue: &wgpu::Queue) -> bool {
+        (&self.device, &self.queue) == (device, queue) && !self.inner.is_lost()
+    }
+
     /// The application's device.
     pub fn device(&self) -> &wgpu::Device {
         &self.device
