@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use hf_hub::{HFClientSync, split_id};
+use serde_json::Value;
 
 use crate::model::Model;
 
 pub struct Files {
     pub model: Model,
+    pub end_tokens: Vec<u32>,
     pub tokenizer: PathBuf,
     pub weights: PathBuf,
 }
@@ -25,13 +27,31 @@ impl Files {
             false => download(model.trim(), file),
         };
         let config = get("config.json")?;
-        let read = || Model::parse(&std::fs::read_to_string(&config)?);
+        let model = read(&config, Model::parse)?;
+        let generation = get("generation_config.json").unwrap_or(config);
         Ok(Self {
-            model: read().with_context(|| format!("cannot use {}", config.display()))?,
+            model,
+            end_tokens: read(&generation, end_tokens)?,
             tokenizer: get("tokenizer.json")?,
             weights: get("model.safetensors")?,
         })
     }
+}
+
+fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+    let read = || parse(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'));
+    read().with_context(|| format!("cannot use {}", path.display()))
+}
+
+/// `eos_token_id` is one number, a list, or absent.
+fn end_tokens(config: &str) -> Result<Vec<u32>> {
+    Ok(
+        match serde_json::from_str::<Value>(config)?["eos_token_id"].clone() {
+            Value::Null => Vec::new(),
+            list @ Value::Array(_) => serde_json::from_value(list)?,
+            one => vec![serde_json::from_value(one)?],
+        },
+    )
 }
 
 fn download(model: &str, file: &str) -> Result<PathBuf> {

@@ -18,7 +18,7 @@ mod text;
 mod weights;
 
 use std::process::{Command, ExitCode};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum, value_parser};
@@ -89,19 +89,24 @@ fn launch(options: &Options) -> Result<()> {
         command.args(std::env::args_os().skip(1));
         command.envs(job.member(rank).environment()).spawn()
     };
-    let others = (1..options.stages)
-        .map(start)
-        .collect::<Result<Vec<_>, _>>()?;
-    let mut config = Config::default();
-    // Until they have met, no process can tell that another has died.
-    config.connect_timeout = Duration::from_secs(20);
-    let joined = Endpoint::join_as(&job.member(0), config).map_err(Into::into);
-    let outcome = joined.and_then(|endpoint| run(endpoint, &files, text, options));
-    for mut other in others {
-        let has_succeeded = other.wait()?.success();
-        ensure!(has_succeeded || outcome.is_err(), "a stage has failed");
-    }
-    outcome
+    std::thread::scope(|scope| {
+        // Until they have met, no rank could otherwise tell that another has ended.
+        let watch = |rank| {
+            let status = start(rank).and_then(|mut child| child.wait());
+            (job.announce_end(rank), status)
+        };
+        let others = Vec::from_iter((1..options.stages).map(|it| scope.spawn(move || watch(it))));
+        let joined = Endpoint::join_as(&job.member(0), Config::default());
+        let outcome = joined
+            .map_err(Into::into)
+            .and_then(|it| run(it, &files, text, options));
+        others.into_iter().fold(outcome, |outcome, other| {
+            let (_obituary, status) = other.join().expect("a thread has panicked");
+            let has_succeeded = status.context("cannot start a stage")?.success();
+            ensure!(has_succeeded || outcome.is_err(), "a stage has failed");
+            outcome
+        })
+    })
 }
 
 fn run(endpoint: Endpoint, files: &Files, text: Text, options: &Options) -> Result<()> {
@@ -118,7 +123,7 @@ fn run(endpoint: Endpoint, files: &Files, text: Text, options: &Options) -> Resu
                 flow.add_wgpu(&device, &queue)?
             }
         };
-        let context = text.prompt.len() as u32 + options.tokens;
+        let context = text.prompt.len() as u32 + options.tokens - 1;
         let mut stage = Stage::compile(&flow, place, files, [rank, ranks], context)?;
         eprintln!("Stage {rank}: {stage}");
         if options.profile {
@@ -157,11 +162,8 @@ fn generate(flow: &Flow, stage: &mut Stage, ranks: u32, mut text: Text, most: u3
     // The chunks of the prompt follow one another through the stages with no wait in between.
     let started = Instant::now();
     let chunks = text.prompt.chunks(CHUNK_TOKENS as usize).map(&mut step);
-    let mut token = chunks
-        .collect::<Result<Vec<_>>>()?
-        .pop()
-        .context("no prompt")?
-        .item()?;
+    let after_chunks = chunks.collect::<Result<Vec<_>>>()?;
+    let mut token = after_chunks.last().context("no prompt")?.item()?;
     let (prompt_ms, started, mut steps) =
         (started.elapsed().as_secs_f64() * 1e3, Instant::now(), 0);
     while text.add(token)? && steps + 1 < most {

@@ -27,14 +27,15 @@ impl Text {
             .to_vec();
         let (length, more, most) = (prompt.len() as u64, options.tokens, files.model.positions);
         ensure!(length > 0, "the prompt is empty");
+        // The last token is not fed back.
         ensure!(
-            length + u64::from(more) <= most,
+            length + u64::from(more) - 1 <= most,
             "the model holds {most} tokens, which is too few for the prompt's {length} and {more} more"
         );
         Ok(Self {
             words: (!options.ids).then(|| options.prompt.clone()),
             stream: tokenizer.decode_stream(prompt.clone(), DecodeOptions::default()),
-            end_tokens: files.model.end_tokens.clone(),
+            end_tokens: files.end_tokens.clone(),
             prompt,
         })
     }

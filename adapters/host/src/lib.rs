@@ -26,6 +26,7 @@
 //! | Bring a link, or the tables' memory | [`Endpoint::add_link`], [`TableMemory`] |
 
 mod availability;
+mod bell;
 #[allow(unsafe_code)]
 mod buffer;
 mod config;

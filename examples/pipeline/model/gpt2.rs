@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tensorway::{DType, Tensor};
 
-use super::{EndTokens, Model, Parts, Window, end_tokens};
+use super::{Model, Parts, Window};
 use crate::weights::Weights;
 
 #[derive(Deserialize)]
@@ -23,7 +23,6 @@ pub struct Gpt2 {
     #[serde(default)]
     scale_attn_by_inverse_layer_idx: bool,
     tie_word_embeddings: Option<bool>,
-    eos_token_id: Option<EndTokens>,
 }
 
 impl Gpt2 {
@@ -41,7 +40,7 @@ impl Gpt2 {
             layers: self.n_layer,
             width: self.width(),
             positions: self.n_positions,
-            end_tokens: end_tokens(&self.eos_token_id),
+
             parts: Box::new(self),
         })
     }

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use tensorway::{DType, Tensor};
 
-use super::{EndTokens, Model, Parts, Window, end_tokens};
+use super::{Model, Parts, Window};
 use crate::weights::Weights;
 
 const EMBEDDING: &str = "embed_tokens.weight";
@@ -32,7 +32,6 @@ pub struct Llama {
     mlp_bias: bool,
     #[serde(default)]
     tie_word_embeddings: bool,
-    eos_token_id: Option<EndTokens>,
 }
 
 #[derive(Deserialize)]
@@ -63,7 +62,7 @@ impl Llama {
             layers: self.num_hidden_layers,
             width: self.hidden_size,
             positions: self.max_position_embeddings,
-            end_tokens: end_tokens(&self.eos_token_id),
+
             parts: Box::new(self),
         })
     }

@@ -16,7 +16,7 @@ pub struct Model {
     pub width: u64,
     /// The most tokens of a text.
     pub positions: u64,
-    pub end_tokens: Vec<u32>,
+
     pub parts: Box<dyn Parts>,
 }
 
@@ -41,26 +41,10 @@ enum Family {
     Llama(llama::Llama),
 }
 
-/// `eos_token_id`, which is one number or a list.
-#[derive(Clone, Deserialize)]
-#[serde(untagged)]
-enum EndTokens {
-    One(u32),
-    Many(Vec<u32>),
-}
-
-fn end_tokens(given: &Option<EndTokens>) -> Vec<u32> {
-    match given.clone() {
-        Some(EndTokens::One(token)) => vec![token],
-        Some(EndTokens::Many(tokens)) => tokens,
-        None => Vec::new(),
-    }
-}
-
 impl Model {
     /// Reads a config.json.
     pub fn parse(config: &str) -> Result<Self> {
-        let model = match serde_json::from_str(config.trim_start_matches('\u{feff}'))? {
+        let model = match serde_json::from_str(config)? {
             Family::Gpt2(gpt2) => gpt2.into_model()?,
             Family::Llama(llama) => llama.into_model()?,
         };

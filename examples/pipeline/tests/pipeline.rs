@@ -5,7 +5,7 @@ mod example;
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Child;
+use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
@@ -52,16 +52,12 @@ fn start(arguments: &[&str]) -> Child {
         .unwrap()
 }
 
-fn check_ids(reference: &Reference, tokens: usize, more: &[&str]) {
+fn check_ids(reference: &Reference, more: &[&str]) {
     let Reference {
         model, prompt, ids, ..
     } = reference;
-    let count = tokens.to_string();
-    let arguments = [
-        &["--ids", "--tokens", &count, "--model", model, prompt],
-        more,
-    ]
-    .concat();
+
+    let arguments = [&["--ids", "--model", model, prompt], more].concat();
     let (code, output, errors) = example::finish(start(&arguments));
     assert_eq!(code, Some(0), "{errors}");
     let printed = Vec::from_iter(
@@ -69,7 +65,7 @@ fn check_ids(reference: &Reference, tokens: usize, more: &[&str]) {
             .split_whitespace()
             .map(|it| it.parse::<u32>().unwrap()),
     );
-    assert_eq!(printed, ids[..tokens.min(ids.len())], "{model}: {prompt}");
+    assert_eq!(printed, *ids, "{model}: {prompt}");
     let plans = Vec::from_iter(errors.lines().filter(|it| it.contains("bytes planned")));
     assert!(!plans.is_empty());
     for plan in plans {
@@ -84,7 +80,7 @@ fn check_ids(reference: &Reference, tokens: usize, more: &[&str]) {
 #[test]
 fn both_models_give_the_tokens_of_transformers_in_tightly_planned_memory() {
     for reference in references().iter().filter(|it| has(&it.model)) {
-        check_ids(reference, 32, &[]);
+        check_ids(reference, &[]);
     }
 }
 
@@ -106,7 +102,7 @@ fn wgpu_gives_the_same_tokens() {
     let mut references = references();
     references.dedup_by(|a, b| a.model == b.model);
     for reference in references.iter().filter(|it| has(&it.model)) {
-        check_ids(reference, 6, &["--device", "wgpu"]);
+        check_ids(reference, &["--device", "wgpu"]);
     }
 }
 
@@ -120,8 +116,11 @@ fn killing_either_stage_gives_the_other_a_clear_error() {
             .unwrap()
             .read_exact(&mut [0; 8])
             .unwrap();
-        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", first.id()));
-        let ids = [first.id() as i32, children.unwrap().trim().parse().unwrap()];
+        let found = Command::new("pgrep")
+            .args(["--parent", &first.id().to_string()])
+            .output();
+        let second = String::from_utf8(found.unwrap().stdout).unwrap();
+        let ids = [first.id() as i32, second.trim().parse().unwrap()];
         kill_process(Pid::from_raw(ids[victim]).unwrap(), Signal::KILL).unwrap();
         let (code, _, errors) = example::finish(first);
         assert_eq!(code, (survivor == 0).then_some(1));
@@ -152,7 +151,7 @@ fn a_bad_model_or_prompt_is_refused_with_its_cause() {
         return;
     }
     assert!(refusal(&[""]).contains("the prompt is empty"));
-    assert!(refusal(&["--tokens", "1024", "x"]).contains("holds 1024 tokens"));
+    assert!(refusal(&["--tokens", "1025", "x"]).contains("holds 1024 tokens"));
     assert!(refusal(&["--stages", "7", "x"]).contains("7 stages cannot share 6 layers"));
 
     let cached = |file| cached(GPT2, file).unwrap();

@@ -11,10 +11,10 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use super::alarm::Bell;
 use super::promise::Inner;
 use super::{Element, Failure, Flow, Meta, Promise, Storage, element};
 use crate::Error;
+use crate::bell::Bell;
 
 /// How long the task that should run the flow has for it, before all parked tasks are woken.
 const GRACE: Duration = Duration::from_millis(50);

@@ -238,7 +238,8 @@ fn many_short_pages_arrive_in_order_on_their_own_pages() -> Outcome {
     let mut receive = pair.server.post_receive((pair.to_client, 0), target)?;
     let landed = loop {
         pair.client.poll();
-        if let Some(completion) = pair.server.test(&mut receive)? {
+        pair.server.poll();
+        if let Some(completion) = pair.server.take(&mut receive)? {
             break completion.into_result()?.0.into_allocations().remove(0);
         }
     };
