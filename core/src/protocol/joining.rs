@@ -107,7 +107,7 @@ impl<P: Platform> Engine<P> {
     pub fn peers(&self) -> impl Iterator<Item = Peer> {
         let peers = self.state.peers.all().iter();
         peers
-            .filter(|peer| !matches!(peer.life, Life::Lost(_)))
+            .filter(|peer| peer.loss().is_none())
             .map(|peer| peer.handle)
     }
 }

@@ -236,3 +236,14 @@ fn a_disconnected_peer_is_undelivered_and_hides_no_death() {
     let undelivered = scene.engine(a).undelivered();
     assert_eq!(undelivered, lost(a_to_c.peer, Cause::Died));
 }
+
+/// A loop that receives for as long as there is a peer would otherwise spin, and never poll.
+#[test]
+fn a_peer_is_listed_only_while_a_receive_from_it_can_wait() {
+    let (mut scene, a, _) = Scene::pair(LIMITS, Model::FRAMES);
+    let engine = scene.engine(a);
+    assert!(engine.peers().eq([a.peer]));
+    engine.disconnect(a.peer).unwrap();
+    assert!(engine.claim(a.peer.into()).is_err());
+    assert_eq!(engine.peers().next(), None);
+}
