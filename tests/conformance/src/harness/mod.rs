@@ -38,9 +38,10 @@ fn is_full() -> bool {
     std::env::var_os("CONFORMANCE_FULL").is_some()
 }
 
-/// A guard against hangs, which a full run on a slow link stretches.
+/// A guard against hangs, which a full run on a slow link stretches, and so does a sanitizer.
 fn guard(limit: Duration) -> Instant {
-    Instant::now() + limit * if is_full() { 20 } else { 1 }
+    let is_slow = is_full() || std::env::var_os("CONFORMANCE_PATIENT").is_some();
+    Instant::now() + limit * if is_slow { 20 } else { 1 }
 }
 
 /// One test, for any link that lists it.
