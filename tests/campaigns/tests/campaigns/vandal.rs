@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use fastrand::Rng;
 use rustix::mm::{MremapFlags, mremap};
 use tensorway::Peer;
@@ -69,5 +69,7 @@ pub fn scribble(node: &mut Node, peer: Peer) -> Outcome {
     while !scribbler.is_finished() && node.endpoint.paths(peer).is_ok() {
         node.step(Duration::from_millis(1))?;
     }
-    Ok(())
+    scribbler
+        .join()
+        .or(Err(anyhow!("the scribbler has panicked")))
 }
