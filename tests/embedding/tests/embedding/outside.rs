@@ -34,6 +34,8 @@ fn project(text: &str) -> Result<TempDir> {
     Ok(folder)
 }
 
+const DEBUG: &str = "CARGO_PROFILE_DEV_DEBUG";
+
 /// The workspace's profile and target folder let it use the dependencies that are built already.
 fn cargo(project: &TempDir, command: &str) -> Result<String> {
     let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent();
@@ -45,7 +47,7 @@ fn cargo(project: &TempDir, command: &str) -> Result<String> {
             target.context("it is in the target folder")?,
         )
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
-        .env("CARGO_PROFILE_DEV_DEBUG", "line-tables-only");
+        .env(DEBUG, std::env::var(DEBUG).unwrap_or("line-tables-only".into()));
     output_of(cargo.args(command.split(' ')))
 }
 

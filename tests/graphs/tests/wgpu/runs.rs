@@ -56,7 +56,8 @@ fn equal_layers_share_a_pipeline_and_each_has_a_time() -> Outcome {
             5
         );
         let counters = gpu.runner.counters();
-        assert_eq!((counters.pipelines, counters.dispatches), (1, 5));
+        // A profile warms up first.
+        assert_eq!((counters.pipelines, counters.dispatches), (1, 2 * 5));
         Ok(())
     })
 }
