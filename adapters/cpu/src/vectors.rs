@@ -1,4 +1,4 @@
-//! A few vectors by a matrix, which is all that decoding does: each weight is read once, as it is stored.
+//! Up to four vectors by a matrix, as in decoding. Each weight is read once, as it is stored.
 
 use std::array::from_fn;
 
