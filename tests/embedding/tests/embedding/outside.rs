@@ -47,7 +47,10 @@ fn cargo(project: &TempDir, command: &str) -> Result<String> {
             target.context("it is in the target folder")?,
         )
         .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
-        .env(DEBUG, std::env::var(DEBUG).unwrap_or("line-tables-only".into()));
+        .env(
+            DEBUG,
+            std::env::var(DEBUG).unwrap_or("line-tables-only".into()),
+        );
     output_of(cargo.args(command.split(' ')))
 }
 
