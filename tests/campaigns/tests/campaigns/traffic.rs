@@ -21,7 +21,7 @@ const WINDOW: usize = 5;
 const SALT_BYTES: usize = size_of::<u64>();
 
 /// How far a peer is believed.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trust {
     /// Every byte is right, and only its loss fails a request.
     Full,
@@ -35,6 +35,7 @@ enum Side {
     Receive,
 }
 
+#[derive(Debug)]
 pub struct Stream {
     trust: Trust,
     /// This side's, and then the peer's.
@@ -99,7 +100,8 @@ impl Node {
 
     /// Whether every message that may be posted has been, and every buffer is back.
     pub fn is_at_rest(&self) -> bool {
-        let is_done = |it: &Stream| it.loss.is_none() && it.next == [it.end; 2];
+        // A stream may have passed its end before that was set.
+        let is_done = |it: &Stream| it.loss.is_none() && it.next.iter().all(|&n| n >= it.end);
         self.posted.is_empty() && self.streams.values().all(is_done)
     }
 
@@ -112,7 +114,8 @@ impl Node {
     pub fn state(&self) -> String {
         let pending = self.endpoint.pending().map(|it| format!("{it}\n"));
         format!(
-            "{} buffers are out:\n{}",
+            "{:?}, and {} buffers are out:\n{}",
+            self.streams,
             self.posted.len(),
             String::from_iter(pending)
         )
