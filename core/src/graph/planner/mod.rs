@@ -32,6 +32,9 @@ pub struct Block {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PlannerRecord {
     block: u32,
+    birth: u32,
+    /// Its node in the tree of blocks that wait.
+    leaf: u32,
     /// The first birth that the block does not live to see.
     reach: u32,
     bytes: u64,
@@ -70,6 +73,7 @@ impl<'a> Planner<'a> {
         total.filter(|&it| it < 1 << 63 && blocks.len() < 1 << 30)?;
         let records = records.get_mut(..blocks.len())?;
         let floor = order_by_birth(blocks, records);
+        Waiting(records).arrange();
         let mut planner = Self {
             blocks,
             records,
@@ -110,12 +114,11 @@ impl<'a> Planner<'a> {
     /// Sets the pressures for the next pass.
     fn press(&mut self) {
         let (pass, floor) = (self.passes, self.floor);
-
         self.passes = pass.wrapping_add(1);
         let round = pass % ROUND_PASSES;
         let target = floor + (self.bytes - floor) / 2;
-        for (birth, record) in (0..).zip(self.records.iter_mut()) {
-            let (life, bytes) = ((record.reach - birth) as f32, record.bytes as f32);
+        for record in self.records.iter_mut() {
+            let (life, bytes) = ((record.reach - record.birth) as f32, record.bytes as f32);
             self.random = self
                 .random
                 .wrapping_mul(0x5851_f42d_4c95_7f2d)
@@ -150,7 +153,7 @@ fn order_by_birth(blocks: &[Block], records: &mut [PlannerRecord]) -> u64 {
     for birth in 0..records.len() {
         let (dead, bytes) = (of(&records[birth]).dead, records[birth].bytes);
         let reach = birth + 1 + records[birth + 1..].partition_point(|it| of(it).born < dead);
-        records[birth].reach = reach as u32;
+        (records[birth].birth, records[birth].reach) = (birth as u32, reach as u32);
         // Until the first pass, a ledge's height is the bytes that are freed after that birth.
         records[reach - 1].ledge.height += bytes;
         floor = (live + bytes).max(floor);

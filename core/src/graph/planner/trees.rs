@@ -1,5 +1,5 @@
-//! Two tournaments over a planner's records. With `n` records, node `n + i` is the leaf of record
-//! `i`, and node `k` sums up nodes `2k` and `2k + 1`.
+//! Two tournaments over a planner's records. With `n` records, the nodes from `n` on are the leaves,
+//! and node `k` sums up nodes `2k` and `2k + 1`.
 
 use super::PlannerRecord;
 
@@ -7,18 +7,29 @@ use super::PlannerRecord;
 pub(super) struct Node {
     /// The lowest ledge below this node: its height and start.
     lowest: (u64, u32),
-    /// The least reach and the most pressure among the blocks below it that have no place yet.
-    waiting: (u32, f32),
+    waiting: Unplaced,
+}
+
+/// Bounds on the blocks below a node that have no place yet.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+struct Unplaced {
+    last_birth: u32,
+    least_reach: u32,
+    most_pressure: f32,
 }
 
 const NO_LEDGE: (u64, u32) = (u64::MAX, 0);
-const NO_BLOCK: (u32, f32) = (u32::MAX, -1.0);
+const NO_BLOCK: Unplaced = Unplaced {
+    last_birth: 0,
+    least_reach: u32::MAX,
+    most_pressure: -1.0,
+};
 
 fn node(records: &mut [PlannerRecord], index: usize) -> &mut Node {
     &mut records[index / 2].nodes[index % 2]
 }
 
-/// Finds the lowest ledge.
+/// Finds the lowest ledge. Its leaves are in the order of the records.
 pub(super) struct Lowest<'a>(pub &'a mut [PlannerRecord]);
 
 impl Lowest<'_> {
@@ -43,64 +54,92 @@ impl Lowest<'_> {
 }
 
 /// Finds the most pressing block that a ledge spans.
+///
+/// Its leaves follow a Z-curve through births and reaches, so the blocks below a node are alike in
+/// both, and a ledge spans all or none of most nodes.
 pub(super) struct Waiting<'a>(pub &'a mut [PlannerRecord]);
 
+/// Moves bit `i` to bit `2i`.
+fn spread(number: u32) -> u64 {
+    [16, 8, 4, 2, 1]
+        .into_iter()
+        .fold(number.into(), |bits, shift| {
+            (bits | bits << shift) & (u64::MAX / ((1 << shift) + 1))
+        })
+}
+
 impl Waiting<'_> {
+    /// Gives each record its leaf.
+    pub fn arrange(&mut self) {
+        for record in self.0.iter_mut() {
+            // Until the first pass, an offset is a place on the curve.
+            record.offset = spread(record.birth) << 1 | spread(record.reach);
+        }
+        self.0.sort_unstable_by_key(|it| it.offset);
+        // The leaves on the lowest level are the leftmost ones.
+        let count = self.0.len();
+        let leftmost = count.next_power_of_two();
+        let leaves = (leftmost..2 * count).chain(count..leftmost);
+        (self.0.iter_mut().zip(leaves)).for_each(|(record, leaf)| record.leaf = leaf as u32);
+        self.0.sort_unstable_by_key(|it| it.birth);
+    }
+
     pub fn fill(&mut self) {
         let count = self.0.len();
         for birth in 0..count {
-            let PlannerRecord {
-                reach, pressure, ..
-            } = self.0[birth];
-            node(self.0, count + birth).waiting = (reach, pressure);
+            let record = self.0[birth];
+            node(self.0, record.leaf as usize).waiting = Unplaced {
+                last_birth: record.birth,
+                least_reach: record.reach,
+                most_pressure: record.pressure,
+            };
         }
-        (1..count).rev().for_each(|index| self.sum_up(index));
+        (1..count).rev().for_each(|index| _ = self.sum_up(index));
     }
 
-    fn sum_up(&mut self, index: usize) {
+    /// Says whether the node has changed.
+    fn sum_up(&mut self, index: usize) -> bool {
         let [left, right] = self.0[index].nodes.map(|it| it.waiting);
-        node(self.0, index).waiting = (left.0.min(right.0), left.1.max(right.1));
+        let both = Unplaced {
+            last_birth: left.last_birth.max(right.last_birth),
+            least_reach: left.least_reach.min(right.least_reach),
+            most_pressure: left.most_pressure.max(right.most_pressure),
+        };
+        core::mem::replace(&mut node(self.0, index).waiting, both) != both
     }
 
     /// Takes out the most pressing block that is born from `start` on and reaches no further than `end`.
     pub fn take_within(&mut self, start: u32, end: u32) -> Option<u32> {
-        let count = self.0.len();
-        let (mut low, mut high) = (count + start as usize, count + end as usize);
-        let mut best = (0, NO_BLOCK.1);
-        while low < high {
-            if low % 2 == 1 {
-                self.search(low, end, &mut best);
-            }
-            if high % 2 == 1 {
-                self.search(high - 1, end, &mut best);
-            }
-            (low, high) = (low.div_ceil(2), high / 2);
-        }
-        let birth = best.0.checked_sub(count)?;
-        node(self.0, best.0).waiting = NO_BLOCK;
-        (1..=best.0.ilog2()).for_each(|level| self.sum_up(best.0 >> level));
-        Some(birth as u32)
+        let leaf = self.search(start, end)?;
+        let taken = core::mem::replace(&mut node(self.0, leaf).waiting, NO_BLOCK);
+        (1..=leaf.ilog2()).all(|level| self.sum_up(leaf >> level));
+        Some(taken.last_birth)
     }
 
-    /// Looks below `root` for a leaf that beats `best`, passing over the nodes that can have none.
-    fn search(&mut self, root: usize, end: u32, best: &mut (usize, f32)) {
+    /// Passes over the nodes that can have no leaf which beats the best so far.
+    fn search(&mut self, start: u32, end: u32) -> Option<usize> {
+        let (mut best, mut pressure) = (None, NO_BLOCK.most_pressure);
         // A tree of under 2^31 nodes leaves at most one node waiting on each level.
-        let (mut stack, mut depth) = ([root as u32; 32], 1);
+        let (mut stack, mut depth) = ([1_u32; 32], 1);
         while depth > 0 {
             depth -= 1;
             let index = stack[depth] as usize;
-            let (reach, pressure) = node(self.0, index).waiting;
-            if reach > end || pressure <= best.1 {
+            let below = node(self.0, index).waiting;
+            if below.last_birth < start
+                || below.least_reach > end
+                || below.most_pressure <= pressure
+            {
                 continue;
             }
             let Some(children) = self.0.get(index) else {
-                *best = (index, pressure);
+                (best, pressure) = (Some(index), below.most_pressure);
                 continue;
             };
-            let [left, right] = children.nodes.map(|it| it.waiting.1);
+            let [left, right] = children.nodes.map(|it| it.waiting.most_pressure);
             let first = 2 * index as u32 + u32::from(right > left);
             (stack[depth], stack[depth + 1]) = (first ^ 1, first);
             depth += 2;
         }
+        best
     }
 }

@@ -34,7 +34,7 @@ pub fn files(paths: &[String]) -> Result<()> {
 
 pub fn generated() -> Result<()> {
     let mut rng = Rng::with_seed(1);
-    for count in [500, 5_000, 50_000] {
+    for count in [500, 5_000, 50_000, 500_000] {
         for life in [8, 200, count] {
             let random = |born| block(born, born + rng.u32(1..=life), 256 << rng.u8(..12));
             plan(
