@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::dataflow::ARGUMENTS_MAX;
 use crate::{DIMENSIONS_MAX, HEADER_BYTES_MAX, Peer, device};
 
 /// Why a call was refused, or why a request failed.
@@ -33,6 +34,8 @@ pub enum Error {
     Closing,
     /// A shape has more than [`DIMENSIONS_MAX`] dimensions.
     TooManyDimensions(usize),
+    /// An op has more than [`ARGUMENTS_MAX`] inputs, or results.
+    TooManyArguments(usize),
     /// A header has more than [`HEADER_BYTES_MAX`] bytes.
     HeaderTooLong(usize),
     /// A tensor's dtype and shape do not give its buffer's length.
@@ -184,6 +187,12 @@ impl fmt::Display for Error {
                 write!(
                     f,
                     "{count} dimensions are more than the {DIMENSIONS_MAX} allowed"
+                )
+            }
+            Self::TooManyArguments(count) => {
+                write!(
+                    f,
+                    "{count} inputs or results are more than the {ARGUMENTS_MAX} allowed"
                 )
             }
             Self::HeaderTooLong(bytes) => {

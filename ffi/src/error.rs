@@ -161,6 +161,7 @@ impl From<Error> for Stop {
             Error::Full { .. } => TW_ERROR_FULL,
             Error::BadLimit(_)
             | Error::TooManyDimensions(_)
+            | Error::TooManyArguments(_)
             | Error::NoEndpoint
             | Error::HeaderTooLong(_)
             | Error::ShapeMismatch { .. } => TW_ERROR_ARGUMENT,

@@ -4,7 +4,7 @@ use core::iter::from_fn;
 use core::mem::take;
 
 use super::{Compute, Flow, Promise, Readiness, Store, Value};
-use crate::{Error, Limit, Refused};
+use crate::{Error, Refused};
 
 /// The most inputs, and the most results, of an op given to [`Flow::dispatch`], counting chains.
 pub const ARGUMENTS_MAX: usize = 8;
@@ -48,8 +48,9 @@ impl<P: Compute<Work: Kernel<P>>> Flow<P> {
         let (has_effect, extra) = (effect.is_some(), usize::from(effect.is_some()));
         let all = inputs.iter().chain(effect.as_deref());
         let readiness = all.fold(Readiness::Ready, |all, it| all.max(it.readiness()));
-        let room = if inputs.len().max(results.len()) + extra > ARGUMENTS_MAX {
-            Err(Error::BadLimit(Limit::Inputs))
+        let most = inputs.len().max(results.len()) + extra;
+        let room = if most > ARGUMENTS_MAX {
+            Err(Error::TooManyArguments(most))
         } else {
             self.check_dispatch(readiness, inputs.len() + extra, results.len(), has_effect)
         };

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use heapless::VecView;
 use tensorway_core::dataflow::{
-    Carrier, Compute, FixedExchange, FixedFlow, Flow, Kernel, Promise, Store, Value,
+    ARGUMENTS_MAX, Carrier, Compute, FixedExchange, FixedFlow, Flow, Kernel, Promise, Store, Value,
 };
 use tensorway_core::link::Loopback;
 use tensorway_core::{
@@ -172,4 +172,16 @@ fn a_stream_of_receives_ops_and_sends_stays_within_tiny_fixed_tables() -> Result
         assert_eq!((flow.usage().values, exchange.transfers()), (0, 0));
     }
     Ok(())
+}
+
+#[test]
+fn an_op_with_too_many_results_is_refused_for_that() {
+    let flow = leak(FixedFlow::<Board, 16, 1, 3>::new()).flow(Board);
+    let mut results: [_; ARGUMENTS_MAX + 1] = Default::default();
+    let refusal = flow.dispatch(Halve, &mut [], &mut results, None).err();
+    let expected = Error::TooManyArguments(ARGUMENTS_MAX + 1);
+    assert_eq!(
+        (refusal.map(|it| it.reason), flow.usage().values),
+        (Some(expected), 0)
+    );
 }
