@@ -106,7 +106,7 @@ impl Communicators {
         Self {
             world: make(abi::COMM_WORLD, 0, everyone.collect()).into(),
             own: make(abi::COMM_SELF, CONTEXTS_EACH, vec![endpoint.me()]).into(),
-            derived: Table::with_capacity(0),
+            derived: Table::new(),
             proposals: 0,
         }
     }

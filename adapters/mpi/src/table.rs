@@ -19,11 +19,18 @@ struct Slot<T> {
 }
 
 impl<T> Table<T> {
-    pub fn with_capacity(capacity: usize) -> Self {
+    pub fn new() -> Self {
         Self {
-            slots: Vec::with_capacity(capacity),
+            slots: Vec::new(),
             free: 0,
         }
+    }
+
+    /// One that holds `capacity` values without moving, if there is the memory.
+    pub fn with_capacity(capacity: usize) -> Option<Self> {
+        let mut table = Self::new();
+        table.slots.try_reserve_exact(capacity).ok()?;
+        Some(table)
     }
 
     /// The handle that the next value gets.

@@ -176,15 +176,23 @@ impl Access {
     }
 
     /// Sends and receives at once, so that neither waits for the other.
+    #[inline(always)]
     pub fn exchange(
         &mut self,
-        send: Option<(Outgoing<'_>, Data)>,
-        receive: Option<(Pattern, Data)>,
+        send: Option<(Outgoing<'_>, &Data)>,
+        receive: Option<(Pattern, &Data)>,
         communicator: &Communicator,
         status: Option<&Status>,
     ) -> Result {
-        let receiving = receive.map(|(from, data)| self.post_receive(from, data));
-        let sending = send.map_or(Ok(None), |(to, data)| self.post_send(&to, data));
+        // The send goes first, because the peer may be waiting already.
+        let sending = send.map_or(Ok(None), |(to, data)| match data.as_slice() {
+            Some(bytes) if self.endpoint.try_send(to, bytes) => Ok(None),
+            _ => self.post_send(&to, data.clone()),
+        });
+        let receiving = receive.map(|(from, data)| match data.lend() {
+            Some(dense) => self.post_dense_receive(from, dense),
+            None => self.post_receive(from, data.clone()),
+        });
         // The other half goes on after a failure, because a live peer waits for it.
         Status::clear(status, abi::PROC_NULL);
         let mut end = |posted: Result<Option<RequestId>>, status| {

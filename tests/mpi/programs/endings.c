@@ -2,6 +2,8 @@
 #include "common.h"
 
 #include <signal.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
 
 enum { VICTIM = 3 };
 
@@ -37,10 +39,27 @@ static void killed(void) {
     puts("survived");
 }
 
+/* Jobs of one rank start with more and more private memory. Each must say so, until one has enough. */
+static void starved(const char *level) {
+    clearenv();
+    for (rlim_t bytes = 4 << 20, refusals = 0;; bytes += 1 << 20, refusals++) {
+        int status;
+        if (fork() == 0) {
+            CHECK(setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, bytes}) == 0);
+            begin("0", level);
+            exit(MPI_Finalize());
+        }
+        CHECK(wait(&status) > 0 && WIFEXITED(status) && bytes < 1 << 30);
+        if (WEXITSTATUS(status) == MPI_SUCCESS) return CHECK(refusals > 0);
+        CHECK(WEXITSTATUS(status) == MPI_ERR_NO_MEM || WEXITSTATUS(status) == MPI_ERR_OTHER);
+    }
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 3);
     const char *scene = argv[1];
     if (!strcmp(scene, "early")) return MPI_Barrier(WORLD);
+    if (!strcmp(scene, "starved")) return starved(argv[2]), 0;
     begin("0", argv[2]);
     if (!strcmp(scene, "killed")) return killed(), 0;
     if (!strcmp(scene, "late")) return MPI_Finalize(), MPI_Barrier(WORLD);

@@ -69,3 +69,17 @@ fn aborts_and_fatal_errors_end_the_job_and_say_why() {
         assert_eq!(output.status.code(), Some(status), "{scene}: {errors}");
     }
 }
+
+#[test]
+fn too_little_memory_to_start_is_an_error_and_no_abort() {
+    let Some(program) = Program::named("endings") else {
+        return;
+    };
+    for level in ["single", "multiple"] {
+        let output = program.on_tensorway(&["-n", "1"], &["starved", level]);
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{errors}");
+        assert!(errors.contains("the library's tables"), "{errors}");
+        assert!(errors.lines().all(|it| it.contains("memory")), "{errors}");
+    }
+}

@@ -3,7 +3,7 @@
 
 use std::time::Instant;
 
-pub use tensorway_shm::Plan;
+pub use tensorway_shm::{Plan, check_room};
 
 use super::Endpoint;
 use super::trace::trace_failure;

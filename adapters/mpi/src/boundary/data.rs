@@ -113,6 +113,17 @@ unsafe impl Send for Data {}
 // SAFETY: as above.
 unsafe impl Sync for Data {}
 
+impl From<Dense> for Data {
+    #[inline(always)]
+    fn from(Dense { base, bytes }: Dense) -> Self {
+        Self {
+            base,
+            bytes,
+            ..Self::EMPTY
+        }
+    }
+}
+
 impl Data {
     pub const EMPTY: Self = Self {
         base: std::ptr::dangling_mut(),
@@ -123,14 +134,8 @@ impl Data {
 
     /// The bytes that a call's count and datatype give, in one run from `start`.
     pub fn dense(start: Address, bytes: u64) -> Result<Self> {
-        let Dense { base, bytes } = Dense::new(start, bytes)
-            .ok_or_else(|| fail!(ERR_BUFFER, "{bytes} bytes have a null buffer"))?;
-        Ok(Self {
-            base,
-            bytes,
-            backing: None,
-            is_mixed: false,
-        })
+        let dense = Dense::new(start, bytes).map(Self::from);
+        dense.ok_or_else(|| fail!(ERR_BUFFER, "{bytes} bytes have a null buffer"))
     }
 
     /// The same where the datatype scatters them, with the first at `start`.
@@ -180,6 +185,13 @@ impl Data {
         // SAFETY: they are valid, and nothing writes bytes that are being sent.
         let slice = || unsafe { std::slice::from_raw_parts(self.base, self.bytes as usize) };
         self.plan().is_none().then(slice)
+    }
+
+    /// The same bytes if they are in one run, for a request that ends before these are dropped.
+    #[inline]
+    pub fn lend(&self) -> Option<Dense> {
+        let (base, bytes) = (self.base, self.bytes);
+        self.plan().is_none().then_some(Dense { base, bytes })
     }
 
     /// Up to `bytes` from `start`, of those in one run.

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::abi::{self, Count, Handle};
 use crate::boundary::{Address, Data, enter};
-use crate::collective::Collective;
+use crate::collective::{Collective, Parts};
 use crate::datatype::too_large;
 use crate::failure::{Result, fail};
 use crate::reduction::Reduction;
@@ -107,21 +107,20 @@ pub extern "C" fn reduce_all<C: Count>(
     })
 }
 
-/// All of a gather's output, and each rank's part of it.
-fn parts(collective: &Collective, (buffer, count, datatype): Typed) -> Result<(Data, Vec<Data>)> {
-    let total = count
-        .checked_mul(collective.size as i64)
-        .ok_or_else(too_large)?;
+fn parts(collective: &Collective, (buffer, count, datatype): Typed) -> Result<Parts> {
+    let size = collective.size as i64;
+    let total = count.checked_mul(size).ok_or_else(too_large)?;
     let whole = data(collective, (buffer, total, datatype))?;
-    let parts = (0..collective.size as i64).map(|rank| {
-        let offset = collective
-            .library
-            .datatypes
-            .get(datatype)?
-            .distance(rank * count)?;
+    let scattered = if whole.as_slice().is_some() { 0 } else { size };
+    let scattered = (0..scattered).map(|rank| {
+        let offset = (collective.library.datatypes.get(datatype)?).distance(rank * count)?;
         data(collective, (buffer.offset(offset), count, datatype))
     });
-    Ok((whole, parts.collect::<Result<_>>()?))
+    Ok(Parts {
+        part_bytes: whole.bytes() / size as u64,
+        scattered: scattered.collect::<Result<_>>()?,
+        whole,
+    })
 }
 
 /// With no root, every rank gets the result.
@@ -132,17 +131,14 @@ fn gather_to(
     root: Option<usize>,
 ) -> Result {
     let gets_result = root.is_none_or(|root| root == collective.rank);
-    let (whole, parts) = match gets_result {
-        true => parts(collective, output)?,
-        false => (Data::EMPTY, Vec::new()),
-    };
-    let input = match parts.get(collective.rank) {
-        Some(own) if input.0.value() == abi::IN_PLACE => own.clone(),
+    let parts = gets_result.then(|| parts(collective, output)).transpose()?;
+    let input = match &parts {
+        Some(parts) if input.0.value() == abi::IN_PLACE => parts.of(collective.rank),
         _ => data(collective, input)?,
     };
-    match root {
-        Some(root) => collective.gather(&input, &parts, root),
-        None => collective.gather_all(&input, &parts, &whole),
+    match (root, &parts) {
+        (None, Some(parts)) => collective.gather_all(&input, parts),
+        _ => collective.gather(&input, parts.as_ref(), root.unwrap_or(0)),
     }
     Ok(())
 }

@@ -114,8 +114,8 @@ impl Ending for Option<&Status> {
         let (communicator, from) = select(library, into.1, into.2, within)?;
         let to = communicator.outgoing(out.1, out.2)?;
         library.exchange(
-            to.zip(Some(out.0)),
-            from.zip(Some(into.0)),
+            to.zip(Some(&out.0)),
+            from.zip(Some(&into.0)),
             &communicator,
             self,
         )

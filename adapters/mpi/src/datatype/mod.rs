@@ -26,7 +26,7 @@ impl Datatypes {
     pub fn new() -> Result<Self> {
         let mut all = Self {
             predefined: vec![None; predefined::HANDLES],
-            derived: Table::with_capacity(0),
+            derived: Table::new(),
         };
         for (handle, bytes, alignment, operations) in predefined::BASIC {
             let basic = Datatype::basic(bytes, alignment, operations);
@@ -82,8 +82,16 @@ pub fn dense(buffer: Address, count: impl Count, datatype: Handle) -> Option<Den
 }
 
 impl Library {
+    #[inline]
     pub fn data(&self, buffer: Address, count: impl Count, datatype: Handle) -> Result<Data> {
-        let count: i64 = count.into();
+        match dense(buffer, count, datatype) {
+            Some(dense) => Ok(dense.into()),
+            None => self.any_data(buffer, count.into(), datatype),
+        }
+    }
+
+    #[inline(never)]
+    fn any_data(&self, buffer: Address, count: i64, datatype: Handle) -> Result<Data> {
         let (count, datatype) = (count.checked()?, self.datatypes.get(datatype)?);
         if !datatype.is_committed {
             return Err(fail!(ERR_TYPE, "the datatype has not been committed"));
