@@ -14,6 +14,8 @@ const LINE_BYTES: u64 = 64;
 const SMALL_FRAME_BYTES: u64 = 2048;
 /// A first frame shorter than this is taken for the start of a burst.
 const OPENING_FRAME_BYTES: u64 = 512;
+/// After this many bursts in a row that were no more than their opening, the next is not expected to be.
+const LONE_BURSTS_MAX: u8 = 4;
 /// How far ahead a writer takes lines, and how far ahead it takes them back from the prefetcher.
 const OWNED_LINES: u64 = 24;
 const RETAKEN_LINES: u64 = 4;
@@ -31,6 +33,7 @@ const CAUGHT_UP_PAUSES: u32 = 20;
 pub(crate) struct Pacer {
     /// Where the burst under way began.
     burst_start: Option<u64>,
+    lone_bursts: u8,
     /// The positions that a burst like the last one would need, and that have not been warmed.
     cold: std::ops::Range<u64>,
     /// Whether this side has read small frames from the ring, and then found no more.
@@ -80,9 +83,11 @@ impl Pacer {
         }
     }
 
-    /// Notes that the writer has moved on from `from`.
+    /// Notes a write, by which the writer may have moved on from `from`. The peer may be about to
+    /// answer it, so this side no longer holds back.
     #[inline(always)]
     pub fn note_written(&mut self, pair: &Segment, writer: &Writer<Frames>, from: u64) {
+        self.has_caught_up = false;
         if from ^ writer.position >= LINE_BYTES {
             self.own_ahead(pair, writer, from);
         }
@@ -93,8 +98,12 @@ impl Pacer {
         let own = |line: u64| pair.prefetch_to_write(writer.offset(line * LINE_BYTES));
         let (to, next) = (writer.position, writer.position / LINE_BYTES + 1);
         match self.burst_start {
-            None if to - from < OPENING_FRAME_BYTES => (next..next + OWNED_LINES).for_each(own),
+            None if to - from < OPENING_FRAME_BYTES && self.lone_bursts < LONE_BURSTS_MAX => {
+                self.lone_bursts += 1;
+                (next..next + OWNED_LINES).for_each(own);
+            }
             Some(_) if to - from < SMALL_FRAME_BYTES => {
+                self.lone_bursts = 0;
                 for line in from / LINE_BYTES + 1..next {
                     own(line + RETAKEN_LINES);
                     own(line + OWNED_LINES);
@@ -103,7 +112,6 @@ impl Pacer {
             _ => {}
         }
         self.cold.end = to + (to - *self.burst_start.get_or_insert(from));
-        self.has_caught_up = false;
     }
 
     /// Uses idle time to take the lines that the next burst will probably need.
