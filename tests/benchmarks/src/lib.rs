@@ -142,14 +142,18 @@ pub fn broadcast(pair: &mut Pair, text: String) -> Result<String> {
     Ok(str::from_utf8(&bytes[..status.length as usize])?.into())
 }
 
-/// A second connection between the ranks, which a handle or a flow can own.
+/// A second connection between the ranks, over the same link, which a handle or a flow can own.
 pub fn connect(pair: &mut Pair) -> Result<(Endpoint, Peer)> {
     let key = Key::new(broadcast(pair, format!("{:x}", fastrand::u128(..)))?)?;
-    let (mut endpoint, address) = (Endpoint::new(Config::with_key(key))?, Address::random());
+    let mut endpoint = Endpoint::new(Config::with_key(key))?;
     if pair.is_sender {
-        endpoint.listen(&address)?;
+        endpoint.listen(&match pair.endpoint.paths(pair.peer)?.link {
+            "shm" => Address::random(),
+            _ => "tcp:127.0.0.1:0".parse()?,
+        })?;
     }
-    let address = broadcast(pair, address.to_string())?.parse()?;
+    let listening = endpoint.listening().first().map(Address::to_string);
+    let address = broadcast(pair, listening.unwrap_or_default())?.parse()?;
     if !pair.is_sender {
         endpoint.start_connect(&address)?;
     }

@@ -49,7 +49,7 @@ fn ours_on_host(tensor: &Tensor) -> Result<Vec<f32>> {
 }
 
 fn theirs_on_host<const N: usize>(tensor: burn_tensor::Tensor<N>) -> Result<Vec<f32>> {
-    Ok(tensor.into_data().iter().collect())
+    Ok(tensor.into_data().try_to_vec()?)
 }
 
 /// Runs go through the numbers below `cycle` again and again, and are warm after the first time.

@@ -32,12 +32,14 @@ pub fn paged<M: Memory + DerefMut<Target = [u8]>>(
     let mut pool = Some(allocate(4 * count * bytes)?);
     let mut order: Vec<u64> = (0..4 * count as u64).collect();
     fastrand::Rng::with_seed(1).shuffle(&mut order);
+    let mut first = 0;
     Ok(Box::new(move |pair| {
         let (mut memory, start) = (pool.take().context("a round failed")?, Instant::now());
         for message in 0..MESSAGES {
             let pages = &order[message + 7 * usize::from(pair.is_sender)..][..count];
             // Every page's stamp would cost a large pool as much in cache misses as the transfer.
-            let stamped = || pages.iter().zip(message..).step_by(count.div_ceil(2048));
+            first += count;
+            let stamped = || pages.iter().zip(first..).step_by(count.div_ceil(2048));
             for (&page, value) in stamped().filter(|_| pair.is_sender) {
                 stamp(&mut memory[page as usize * bytes..][..bytes], value);
             }
