@@ -162,15 +162,19 @@ impl Flow {
     /// [`new`](Self::new) or [`on`](Self::on) with other settings.
     pub fn with_settings(endpoint: Option<Endpoint>, settings: Settings) -> Result<Self, Failure> {
         use std::os::fd::AsFd;
+        let check_room = || tensorway_shm::check_room(0).map_err(crate::SetupError::from);
+        check_room()?;
         let store = Store::new(&settings, settings.mappable && endpoint.is_some());
         let mut tables = access::Tables::default();
         let graph = Graph::reserve(settings.capacity, store, &mut tables)?;
+        check_room()?;
         let mailbox = Arc::new(Mailbox::new()?);
         let descriptor = endpoint.as_ref().map_or(mailbox.as_fd(), AsFd::as_fd);
         let descriptor = Arc::new(descriptor.try_clone_to_owned()?);
         let post = endpoint.map(|endpoint| {
             endpoint.watch(mailbox.as_fd())?;
             let exchange = Exchange::reserve(settings.capacity.transfers, &mut Source::Heap)?;
+            check_room()?;
             Ok::<_, Failure>(Box::new(Post { endpoint, exchange }))
         });
         Ok(Self(Rc::new(Shared {
