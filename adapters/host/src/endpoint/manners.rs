@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 /// How long a wait keeps its core before it offers it to others.
 const SPIN_ALONE: Duration = Duration::from_micros(20);
+/// A task shares its thread with others, so it polls for at most this long without progress.
+pub const TASK_SPIN_MAX: Duration = Duration::from_micros(50);
 /// A yield that takes longer than this has let another process run.
 const YIELD_EMPTY: Duration = Duration::from_micros(1);
 /// The scheduler may pass over a runnable process, so it takes this many empty yields to end a crowd.

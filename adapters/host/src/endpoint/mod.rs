@@ -35,6 +35,7 @@ use crate::{
 use connect::{Connector, FOREVER};
 pub(crate) use devices::place;
 use manners::Manners;
+pub(crate) use manners::TASK_SPIN_MAX;
 pub use posting::Queued;
 pub use wait::Sleep;
 pub(crate) use wait::sleep_on;

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::alarm::Alarm;
 use super::wait::{has_settled, outcome};
 use super::{Chain, Failure, Flow, Tensor};
 use crate::Sleep;
-
-/// A task shares its thread with others, so it polls for at most this long without progress.
-const SPIN_MAX: Duration = Duration::from_micros(50);
+use crate::endpoint::TASK_SPIN_MAX;
 
 #[derive(Default)]
 pub(super) struct Tasks {
@@ -139,7 +137,7 @@ impl<T> Future for Settled<T> {
             this.idle_since = None;
         }
         let idle = now - *this.idle_since.get_or_insert(now);
-        let is_eager = is_busy || this.number == 0 && idle < flow.spin().min(SPIN_MAX);
+        let is_eager = is_busy || this.number == 0 && idle < flow.spin().min(TASK_SPIN_MAX);
         let has_others = flow.0.tasks.borrow().has_parked();
         if has_others {
             flow.with_alarm(|_| ());

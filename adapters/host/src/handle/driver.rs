@@ -3,14 +3,14 @@
 //! It always waits on the endpoint's descriptor, which peers signal only while the endpoint is
 //! prepared for sleep. A caller's poll ends that preparation. Renewing it after each poll would put
 //! a system call into every message, so while callers poll the driver *stands by*: it looks at
-//! intervals, and takes over once they have stopped.
+//! intervals, and takes over once they have stopped. It looks rarely while nobody relies on it.
 
 use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::hub::{Hub, State};
-use super::system::thread;
+use super::system::{REST_INTERVAL, thread};
 use crate::Sleep;
 
 const STANDBY_INTERVAL: Duration = Duration::from_micros(250);
@@ -20,6 +20,8 @@ pub(super) enum Duty {
     Absent,
     /// It will look at the endpoint soon, whatever happens.
     Alert,
+    /// It stands by with no future parked, and must be roused for one.
+    Resting,
     /// It relies on the endpoint's preparation for this sleep.
     Asleep(Sleep),
     Stopping,
@@ -81,10 +83,13 @@ impl Hub {
             let is_attended = std::mem::take(&mut state.was_polled) && !state.endpoint.is_asleep;
             let sleep = if is_attended {
                 // Whatever has signalled must be taken, or the descriptor stays readable.
+                let mut interval = STANDBY_INTERVAL;
                 if is_called {
                     state.endpoint.poll_after_signal();
+                } else if !state.wants_progress && state.wakers.is_empty() {
+                    (state.duty, interval) = (Duty::Resting, REST_INTERVAL);
                 }
-                Sleep::Until(Instant::now() + STANDBY_INTERVAL)
+                Sleep::Until(Instant::now() + interval)
             } else if state.endpoint.poll() {
                 busy_at = Some(Instant::now());
                 Sleep::No

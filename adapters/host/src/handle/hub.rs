@@ -4,11 +4,12 @@ use std::io;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::driver::Duty;
 use super::system::{Alarm, Lock, Locked, thread};
 use super::wakers::{Interest, Wakers};
+use crate::endpoint::TASK_SPIN_MAX;
 use crate::{Endpoint, Pending, Sleep};
 
 /// How many polls a waiting task makes before it lets other tasks run.
@@ -17,8 +18,6 @@ const POLLS_PER_TURN: u32 = 192;
 const STREAK_MAX: u32 = 128;
 /// How many wakers are taken out of the lock at a time.
 const WAKE_BATCH: usize = 8;
-/// A task shares its thread with others, so it polls for at most this long without progress.
-const TASK_SPIN_MAX: Duration = Duration::from_micros(50);
 
 pub(super) struct Hub {
     pub state: Lock<State>,
@@ -32,6 +31,8 @@ pub(super) struct State {
     pub orphans: Vec<Pending>,
     pub driver: Option<thread::JoinHandle<()>>,
     pub duty: Duty,
+    /// Whether the driver is to work for callers who do not wait, too.
+    pub wants_progress: bool,
     /// Whether anybody has polled since the driver last looked.
     pub was_polled: bool,
     streak: u32,
@@ -63,6 +64,7 @@ impl Hub {
             orphans: Vec::new(),
             driver: None,
             duty: Duty::Absent,
+            wants_progress: false,
             was_polled: false,
             streak: 0,
         };
@@ -160,7 +162,7 @@ impl Hub {
         }
         // Otherwise the driver would stand by for an interval before it took over.
         state.was_polled = false;
-        if state.endpoint.prepare_sleep() == Sleep::No {
+        if state.endpoint.prepare_sleep() == Sleep::No || state.duty == Duty::Resting {
             self.rouse_driver(state);
         }
     }

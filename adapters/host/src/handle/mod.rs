@@ -56,6 +56,7 @@ impl Handle {
     /// nobody calls or waits.
     pub fn with_progress_thread(endpoint: Endpoint) -> std::io::Result<Self> {
         let handle = Self::new(endpoint)?;
+        handle.lock().state().wants_progress = true;
         handle.hub().start_driver(handle.lock().state())?;
         Ok(handle)
     }

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::task::Wake;
 pub use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags};
 
@@ -14,6 +14,10 @@ pub use super::lock::{Lock, Locked};
 use crate::Endpoint;
 use crate::bell::Bell;
 use crate::endpoint::sleep_on;
+
+/// Between the looks of a driver that nobody relies on. Where it shares a core with the callers,
+/// each look costs them tens of microseconds.
+pub const REST_INTERVAL: Duration = Duration::from_millis(10);
 
 /// What the driver sleeps on: the endpoint's descriptor, and one that other threads can ring.
 pub struct Alarm {

@@ -15,6 +15,8 @@ pub(super) enum Interest {
 
 pub(super) struct Wakers {
     by_slot: Vec<Option<Waker>>,
+    /// How many of those there are.
+    requests: usize,
     /// Those who wait for something other than a request.
     listeners: Vec<(Interest, Waker)>,
     pub due: Vec<Waker>,
@@ -27,10 +29,15 @@ impl Wakers {
         tensorway_shm::check_room(2 * (slots * size_of::<Waker>()) as u64)?;
         Ok(Self {
             by_slot: Vec::with_capacity(slots),
+            requests: 0,
             listeners: Vec::new(),
             due: Vec::with_capacity(slots),
             events_seen: endpoint.engine.events_reported(),
         })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.requests == 0 && self.listeners.is_empty()
     }
 
     pub fn insert(&mut self, interest: Interest, waker: &Waker) {
@@ -39,6 +46,7 @@ impl Wakers {
             let (slot, slots) = (id.slot() as usize, &mut self.by_slot);
             slots.resize(slots.len().max(slot + 1), None);
             slots[slot] = Some(waker.clone());
+            self.requests += 1;
         } else {
             self.listeners.push((interest, waker.clone()));
         }
@@ -52,7 +60,8 @@ impl Wakers {
 
     pub fn take(&mut self, interest: Interest) -> Option<Waker> {
         if let Interest::Request(id) = interest {
-            return self.by_slot.get_mut(id.slot() as usize)?.take();
+            let waker = self.by_slot.get_mut(id.slot() as usize)?.take();
+            return waker.inspect(|_| self.requests -= 1);
         }
         let index = self.listeners.iter().position(|it| it.0 == interest)?;
         Some(self.listeners.swap_remove(index).1)
@@ -64,6 +73,7 @@ impl Wakers {
         let listeners = self.listeners.drain(..).map(|(_, waker)| waker);
         self.due
             .extend(self.by_slot.drain(..).flatten().chain(listeners));
+        self.requests = 0;
     }
 
     /// Makes those due whose time has come.

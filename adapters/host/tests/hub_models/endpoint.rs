@@ -9,6 +9,8 @@ use loom::sync::{Condvar, Mutex};
 
 use crate::system::Signal;
 
+pub const TASK_SPIN_MAX: Duration = Duration::ZERO;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sleep {
     No,

@@ -122,6 +122,7 @@ fn the_driver_takes_over_from_a_future_that_has_finished() {
 #[test]
 fn a_progress_thread_finishes_a_request_that_nobody_waits_for() {
     model(|hub, outside| {
+        hub.lock().state().wants_progress = true;
         hub.start_driver(hub.lock().state()).unwrap();
         hub.lock().post(FIRST);
         outside.finished.wait();

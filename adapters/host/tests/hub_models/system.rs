@@ -3,13 +3,15 @@
 use std::io;
 use std::sync::Arc;
 use std::task::Wake;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 pub use loom::sync::MutexGuard as Locked;
 use loom::sync::{Condvar, Mutex};
 pub use loom::thread;
 
 use crate::endpoint::{Endpoint, Outside};
+
+pub const REST_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub struct Lock<T>(Mutex<T>);
 
@@ -65,10 +67,11 @@ impl Alarm {
         self.0.change(|it| it.has_rung = true);
     }
 
-    /// A sleep with a limit may end at any moment.
+    /// A short sleep may end at any moment. A rest is too long for anybody to rely on its end.
     pub fn sleep(&self, until: Option<Instant>) -> bool {
         let mut news = self.0.news.lock().unwrap();
-        while until.is_none() && !news.has_rung && !news.is_readable {
+        let is_long = until.is_none_or(|it| it > Instant::now() + REST_INTERVAL / 2);
+        while is_long && !news.has_rung && !news.is_readable {
             news = self.0.changed.wait(news).unwrap();
         }
         std::mem::take(&mut news.has_rung) || news.is_readable
