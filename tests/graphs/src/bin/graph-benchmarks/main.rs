@@ -1,11 +1,12 @@
-//! Times the memory planner and the processor's kernels.
+//! Times the memory planner, large graphs and the processor's kernels.
 
 mod kernels;
+mod nodes;
 mod planner;
 
 use anyhow::{Result, bail};
 
-const USAGE: &str = "usage: graph-benchmarks planner [FILE.csv]... | graph-benchmarks kernels
+const USAGE: &str = "usage: graph-benchmarks planner [FILE.csv]... | graph-benchmarks kernels|nodes
 Each line of a file after its header is: id, first step, step after the last, bytes.
 With no file, the planner gets generated cases.";
 
@@ -15,6 +16,7 @@ fn main() -> Result<()> {
         Some((command, [])) if command == "planner" => planner::generated(),
         Some((command, paths)) if command == "planner" => planner::files(paths),
         Some((command, [])) if command == "kernels" => kernels::all(),
+        Some((command, [])) if command == "nodes" => nodes::all(),
         _ => bail!(USAGE),
     }
 }
