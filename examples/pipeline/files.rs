@@ -7,6 +7,7 @@ use hf_hub::{HFClientSync, split_id};
 use serde_json::Value;
 
 use crate::model::Model;
+use crate::text::say;
 
 pub struct Files {
     pub model: Model,
@@ -45,13 +46,12 @@ fn read<T>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
 
 /// `eos_token_id` is one number, a list, or absent.
 fn end_tokens(config: &str) -> Result<Vec<u32>> {
-    Ok(
-        match serde_json::from_str::<Value>(config)?["eos_token_id"].clone() {
-            Value::Null => Vec::new(),
-            list @ Value::Array(_) => serde_json::from_value(list)?,
-            one => vec![serde_json::from_value(one)?],
-        },
-    )
+    let list = match serde_json::from_str::<Value>(config)?.get("eos_token_id") {
+        None | Some(Value::Null) => Vec::new(),
+        Some(Value::Array(list)) => list.clone(),
+        Some(one) => vec![one.clone()],
+    };
+    serde_json::from_value(list.into()).context("eos_token_id")
 }
 
 fn download(model: &str, file: &str) -> Result<PathBuf> {
@@ -67,7 +67,7 @@ fn download(model: &str, file: &str) -> Result<PathBuf> {
     let repository = HFClientSync::new()?.model(owner, name);
     let get = || repository.download_file().filename(file);
     get().local_files_only(true).send().or_else(|_| {
-        eprintln!("Downloading {file} of {model}");
+        say(format_args!("Downloading {file} of {model}"));
         let failed = || format!("{model:?} is no folder, and its {file} cannot be downloaded");
         get().send().with_context(failed)
     })

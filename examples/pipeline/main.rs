@@ -27,7 +27,7 @@ use tensorway::{Config, Endpoint, Flow, Job, Member};
 
 use files::Files;
 use stage::{CHUNK_TOKENS, Stage};
-use text::Text;
+use text::{Text, say};
 
 const TAG: u64 = 0;
 
@@ -67,7 +67,7 @@ fn main() -> ExitCode {
     let Err(error) = launch(&Options::parse()) else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("\npipeline: {error:#}");
+    say(format_args!("\npipeline: {error:#}"));
     ExitCode::FAILURE
 }
 
@@ -125,9 +125,9 @@ fn run(endpoint: Endpoint, files: &Files, text: Text, options: &Options) -> Resu
         };
         let context = text.prompt.len() as u32 + options.tokens - 1;
         let mut stage = Stage::compile(&flow, place, files, [rank, ranks], context)?;
-        eprintln!("Stage {rank}: {stage}");
+        say(format_args!("Stage {rank}: {stage}"));
         if options.profile {
-            eprintln!("{}", stage.profile(&flow)?);
+            say(stage.profile(&flow)?);
         }
         match rank {
             0 => generate(&flow, &mut stage, ranks, text, options.tokens),
@@ -172,9 +172,9 @@ fn generate(flow: &Flow, stage: &mut Stage, ranks: u32, mut text: Text, most: u3
     let rate = f64::from(steps) / started.elapsed().as_secs_f64();
     text.end()?;
     let count = text.prompt.len();
-    eprintln!(
+    say(format_args!(
         "The prompt's {count} tokens took {prompt_ms:.1} ms, and then came {rate:.1} tokens a second"
-    );
+    ));
     Ok(signal()?)
 }
 

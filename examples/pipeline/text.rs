@@ -1,5 +1,6 @@
-//! The prompt as tokens, and tokens as text on standard output.
+//! The prompt as tokens, and all that is printed.
 
+use std::fmt::Display;
 use std::io::Write;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -21,7 +22,11 @@ impl Text {
         let tokenizer = tokenizers::from_file(&files.tokenizer).map_err(|error| anyhow!(error));
         let tokenizer =
             tokenizer.with_context(|| format!("cannot use {}", files.tokenizer.display()))?;
-        let encoded = tokenizer.encode(options.prompt.as_str(), &EncodeOptions::default());
+        // A tokenizer that was saved after training still pads and cuts texts as it did there.
+        let whole = EncodeOptions::default()
+            .without_padding()
+            .without_truncation();
+        let encoded = tokenizer.encode(options.prompt.as_str(), &whole);
         let prompt = encoded.wait().map_err(|error| anyhow!(error))?[0]
             .ids()
             .to_vec();
@@ -57,6 +62,11 @@ impl Text {
     pub fn end(&self) -> Result<()> {
         show("\n")
     }
+}
+
+/// Prints a line to standard error in one write, because the other stages print there too.
+pub fn say(line: impl Display) {
+    let _ = std::io::stderr().write_all(format!("{line}\n").as_bytes());
 }
 
 fn show(text: &str) -> Result<()> {

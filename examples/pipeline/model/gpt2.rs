@@ -40,7 +40,6 @@ impl Gpt2 {
             layers: self.n_layer,
             width: self.width(),
             positions: self.n_positions,
-
             parts: Box::new(self),
         })
     }

@@ -62,7 +62,6 @@ impl Llama {
             layers: self.num_hidden_layers,
             width: self.hidden_size,
             positions: self.max_position_embeddings,
-
             parts: Box::new(self),
         })
     }

@@ -16,7 +16,6 @@ pub struct Model {
     pub width: u64,
     /// The most tokens of a text.
     pub positions: u64,
-
     pub parts: Box<dyn Parts>,
 }
 
@@ -34,19 +33,25 @@ pub trait Parts {
     fn scores(&self, weights: &Weights<'_>, x: &Tensor) -> Result<Tensor>;
 }
 
+/// Read apart from the rest, since the errors of a tagged enum do not say where they are.
 #[derive(Deserialize)]
-#[serde(tag = "model_type", rename_all = "lowercase")]
+struct Kind {
+    model_type: Family,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
 enum Family {
-    Gpt2(gpt2::Gpt2),
-    Llama(llama::Llama),
+    Gpt2,
+    Llama,
 }
 
 impl Model {
     /// Reads a config.json.
     pub fn parse(config: &str) -> Result<Self> {
-        let model = match serde_json::from_str(config)? {
-            Family::Gpt2(gpt2) => gpt2.into_model()?,
-            Family::Llama(llama) => llama.into_model()?,
+        let model = match serde_json::from_str::<Kind>(config)?.model_type {
+            Family::Gpt2 => serde_json::from_str::<gpt2::Gpt2>(config)?.into_model()?,
+            Family::Llama => serde_json::from_str::<llama::Llama>(config)?.into_model()?,
         };
         ensure!(model.layers > 0, "the model has no layers");
         Ok(model)

@@ -4,11 +4,15 @@
 mod example;
 
 use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::symlink;
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 const GPT2: &str = "distilbert/distilgpt2";
 
@@ -56,7 +60,6 @@ fn check_ids(reference: &Reference, more: &[&str]) {
     let Reference {
         model, prompt, ids, ..
     } = reference;
-
     let arguments = [&["--ids", "--model", model, prompt], more].concat();
     let (code, output, errors) = example::finish(start(&arguments));
     assert_eq!(code, Some(0), "{errors}");
@@ -129,6 +132,45 @@ fn killing_either_stage_gives_the_other_a_clear_error() {
     }
 }
 
+#[test]
+fn a_tokenizer_that_pads_and_truncates_leaves_the_prompt_whole() {
+    if !has(GPT2) {
+        return;
+    }
+    // This downloads the model, if no other test has yet.
+    refusal(&[""]);
+    let (folder, cached) = (tempfile::tempdir().unwrap(), |it| cached(GPT2, it).unwrap());
+    for file in ["config.json", "model.safetensors"] {
+        symlink(cached(file), folder.path().join(file)).unwrap();
+    }
+    let tokenizer = std::fs::read(cached("tokenizer.json")).unwrap();
+    let mut tokenizer: Value = serde_json::from_slice(&tokenizer).unwrap();
+    tokenizer["truncation"] =
+        json!({"direction": "Right", "max_length": 2, "strategy": "LongestFirst", "stride": 0});
+    tokenizer["padding"] = json!({
+        "strategy": {"Fixed": 16}, "direction": "Right", "pad_to_multiple_of": null,
+        "pad_id": 50256, "pad_type_id": 0, "pad_token": "<|endoftext|>",
+    });
+    std::fs::write(folder.path().join("tokenizer.json"), tokenizer.to_string()).unwrap();
+    let mut reference = references().swap_remove(0);
+    reference.model = folder.path().to_str().unwrap().into();
+    reference.ids.truncate(2);
+    check_ids(&reference, &["--tokens", "2"]);
+}
+
+#[test]
+fn a_line_is_one_write_so_that_those_of_two_stages_cannot_mix() {
+    let (reader, writer) = UnixDatagram::pair().unwrap();
+    let mut command = example::command("pipeline");
+    command.args(["--model", "./missing", "x"]);
+    example::finish(command.stderr(OwnedFd::from(writer)).spawn().unwrap());
+    reader.set_nonblocking(true).unwrap();
+    let mut bytes = [0; 256];
+    let length = reader.recv(&mut bytes).unwrap();
+    let first = String::from_utf8_lossy(&bytes[..length]);
+    assert!(first.ends_with("the name of a model\n"), "{first:?}");
+}
+
 fn refusal(arguments: &[&str]) -> String {
     let (code, output, errors) = example::finish(start(arguments));
     assert_eq!((code, output.trim()), (Some(1), ""), "{errors}");
@@ -147,6 +189,9 @@ fn a_bad_model_or_prompt_is_refused_with_its_cause() {
     assert!(with("x").contains("has no config.json"));
     std::fs::write(path("config.json"), r#"{"model_type": "t5"}"#).unwrap();
     assert!(with("x").contains("`t5`, expected `gpt2` or `llama`"));
+    let fraction = "{\"model_type\": \"gpt2\",\n\"n_layer\": 6.5}";
+    std::fs::write(path("config.json"), fraction).unwrap();
+    assert!(with("x").contains("`6.5`, expected u32 at line 2"));
     if !has(GPT2) {
         return;
     }
@@ -155,12 +200,14 @@ fn a_bad_model_or_prompt_is_refused_with_its_cause() {
     assert!(refusal(&["--stages", "7", "x"]).contains("7 stages cannot share 6 layers"));
 
     let cached = |file| cached(GPT2, file).unwrap();
-    let link = |file| std::os::unix::fs::symlink(cached(file), path(file)).unwrap();
+    let link = |file| symlink(cached(file), path(file)).unwrap();
     let config = std::fs::read_to_string(cached("config.json")).unwrap();
     let edit = |old, new| std::fs::write(path("config.json"), config.replace(old, new)).unwrap();
     ["tokenizer.json", "model.safetensors"]
         .into_iter()
         .for_each(link);
+    edit(r#""eos_token_id": 50256"#, r#""eos_token_id": "50256""#);
+    assert!(with("x").contains("eos_token_id: invalid type: string"));
     edit(r#""n_layer": 6"#, r#""n_layer": 7"#);
     assert!(with("x").contains("stage 1 stops: the weights lack h.6."));
     edit(r#""n_embd": 768"#, r#""n_embd": 384"#);
