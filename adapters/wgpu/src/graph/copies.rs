@@ -38,7 +38,7 @@ impl WgpuRunner {
     pub fn upload(&self, from: &[u8], into: &impl Located) -> Result<(), WgpuError> {
         let mut chunks = from.chunks(CHUNK_BYTES as usize).zip(0..);
         chunks.try_for_each(|(chunk, number)| {
-            let (buffer, range) = self.locate(into)?;
+            let (buffer, range) = self.locate_room(into, from.len() as u64)?;
             self.guarded(|| {
                 let (staged, start) = (self.stage(chunk)?, range.start + number * CHUNK_BYTES);
                 self.submit_copy((&staged, 0), (buffer, start), chunk.len() as u64);
@@ -50,8 +50,9 @@ impl WgpuRunner {
 
     /// Copies `from` to the start of `into`, whose last 4-byte word may be overwritten whole.
     pub fn copy(&self, from: &impl Located, into: &impl Located) -> Result<(), WgpuError> {
-        let ((origin, range), (destination, target)) = (self.locate(from)?, self.locate(into)?);
+        let (origin, range) = self.locate(from)?;
         let bytes = range.end - range.start;
+        let (destination, target) = self.locate_room(into, bytes)?;
         if !(range.start | target.start).is_multiple_of(WORD) || origin == destination {
             return self.copy_halves([from, into], bytes);
         }
@@ -76,6 +77,19 @@ impl WgpuRunner {
                 readback: Some(readback),
             })
         })
+    }
+
+    /// wgpu checks a copy against the whole buffer, which other tensors may share.
+    fn locate_room<'m>(
+        &self,
+        memory: &'m impl Located,
+        bytes: u64,
+    ) -> Result<(&'m Buffer, Range<u64>), WgpuError> {
+        let (buffer, range) = self.locate(memory)?;
+        match range.end - range.start {
+            room if room < bytes => Err(WgpuError(format!("{bytes} bytes do not fit in {room}"))),
+            _ => Ok((buffer, range)),
+        }
     }
 
     fn submit_copy(&self, from: (&Buffer, u64), into: (&Buffer, u64), bytes: u64) {

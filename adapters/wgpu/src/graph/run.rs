@@ -138,7 +138,7 @@ impl WgpuRunner {
                 elements(&step.output) * left.sizes[left.rank - 1]
             }
             // Moving an element takes as long as many multiplications.
-            _ => 32 * elements(inputs.first().unwrap_or(&step.output)),
+            _ => 32 * (inputs.iter().map(elements)).fold(elements(&step.output), u64::max),
         };
         Ok(Dispatch {
             pipeline: Rc::clone(&stage.pipeline),

@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 use std::task::Poll;
 use std::time::Duration;
 
-use wgpu::wgc::resource::BufferMapping;
 use wgpu::{Buffer, BufferUsages, MapMode};
 
 use super::{WgpuRunner, lost};
@@ -131,7 +130,7 @@ impl WgpuRunner {
         readback: Buffer,
         look: impl FnOnce(&[u8]) -> T,
     ) -> Result<T, WgpuError> {
-        let mapped: BufferMapping = mapping(&readback).ok_or_else(unmapped)?;
+        let mapped = mapping(&readback).ok_or_else(unmapped)?;
         let seen = look(mapped.read_slice());
         drop(mapped);
         if readback.size() <= CHUNK_BYTES {

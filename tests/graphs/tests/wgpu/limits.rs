@@ -126,9 +126,9 @@ fn a_lost_device_fails_runs_compilations_and_copies() -> Outcome {
 
 #[test]
 fn a_long_run_is_cut_into_submissions() -> Outcome {
-    let source = "fn element(i: u32) -> u32 { return input1(0u) + 1u; }";
+    let source = "fn element(i: u32) -> u32 { return input0(0u) + 1u; }";
     with_gpu(|gpu| {
-        // Each step is reckoned by this input, which it never reads.
+        // Each step is reckoned by its largest tensor: this one, which it never reads.
         let meta = Meta::vector(DType::F16, 1 << 25).on(gpu.place);
         let large = gpu.flow.wrap(meta, gpu.flow.allocate(&meta)?)?;
         let (op, zero) = (
@@ -136,7 +136,7 @@ fn a_long_run_is_cut_into_submissions() -> Outcome {
             gpu.tensor(&[1], &[0_u32])?,
         );
         zero.wait()?;
-        let next = |x: Tensor, _| gpu.flow.custom(op.clone(), &[&large, &x], x.shape()?);
+        let next = |x: Tensor, _| gpu.flow.custom(op.clone(), &[&x, &large], x.shape()?);
         let (count, before) = ((0..40).try_fold(zero, next)?, gpu.runner.counters());
         count.wait()?;
         assert_eq!(gpu.runner.counters().submissions - before.submissions, 2);

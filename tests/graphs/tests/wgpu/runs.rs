@@ -109,6 +109,23 @@ fn tensors_may_start_at_any_element_of_a_buffer() -> Outcome {
 }
 
 #[test]
+fn a_copy_that_would_spill_into_a_neighbour_is_refused() -> Outcome {
+    with_gpu(|gpu| {
+        let (whole, two) = (
+            gpu.tensor(&[2], &[1_u32, 2])?,
+            gpu.tensor(&[2], &[0_u32; 2])?,
+        );
+        let first = whole.clone().rows(0..1)?.storage()?;
+        let uploaded = gpu.runner.upload(&[0; 8], &first);
+        for outcome in [uploaded, gpu.runner.copy(&two.storage()?, &first)] {
+            assert_fails(outcome.map_err(Failure::new), "8 bytes do not fit in 4");
+        }
+        assert_eq!(read::<u32>(&whole)?, [1, 2]);
+        Ok(())
+    })
+}
+
+#[test]
 fn uploads_pass_through_bounded_staging() -> Outcome {
     with_gpu(|gpu| {
         let numbers = Vec::from_iter(0_u32..10_000_001);
