@@ -5,11 +5,6 @@ use tensorway::sizes;
 
 use super::*;
 
-fn with_both_tunings(test: impl Fn(Gpu) -> Outcome) -> Outcome {
-    let run = |tuning| with_device(Limits::default(), Some(tuning), &test);
-    TUNINGS.into_iter().try_for_each(run)
-}
-
 #[test]
 fn products_agree_in_every_tiling() -> Outcome {
     with_both_tunings(|gpu| {

@@ -28,6 +28,11 @@ fn with_gpu(test: impl FnOnce(Gpu) -> Outcome) -> Outcome {
     with_device(Limits::default(), None, test)
 }
 
+fn with_both_tunings(test: impl Fn(Gpu) -> Outcome) -> Outcome {
+    let run = |tuning| with_device(Limits::default(), Some(tuning), &test);
+    TUNINGS.into_iter().try_for_each(run)
+}
+
 /// Skips the test where there is no adapter, unless `CI` is `true`.
 fn with_device(
     limits: Limits,

@@ -5,7 +5,7 @@ use tensorway_graph_conformance::{kernels, memory, random};
 use super::*;
 
 fn passes(scenario: fn(&Flow, Place) -> Outcome) -> Outcome {
-    with_gpu(|gpu| scenario(&gpu.flow, gpu.place))
+    with_both_tunings(|gpu| scenario(&gpu.flow, gpu.place))
 }
 
 /// Each tuning has its own seeds. They are few, since nearly every step compiles a shader.
@@ -22,9 +22,10 @@ fn random_graphs_agree_with_the_reference() -> Outcome {
     })
 }
 
+/// With one tuning, since it is slow, and `products_agree_in_every_tiling` tries both.
 #[test]
 fn products_are_right_in_every_orientation_and_dtype() -> Outcome {
-    passes(kernels::products_are_right_in_every_orientation_and_dtype)
+    with_gpu(|gpu| kernels::products_are_right_in_every_orientation_and_dtype(&gpu.flow, gpu.place))
 }
 
 #[test]
@@ -45,6 +46,11 @@ fn infinities_mask_and_scaled_scores_do_not_overflow() -> Outcome {
 #[test]
 fn lengths_run_from_zero_to_their_bound() -> Outcome {
     passes(kernels::lengths_run_from_zero_to_their_bound)
+}
+
+#[test]
+fn a_bad_index_fails_its_run() -> Outcome {
+    passes(kernels::a_bad_index_fails_its_run)
 }
 
 #[test]
