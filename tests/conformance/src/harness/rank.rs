@@ -88,6 +88,9 @@ impl Role {
         };
         assert_eq!(rank.report.link, self.link.reported);
         rank.processes = rank.gather(getpid().as_raw_pid())?;
+        if rank.size() > 2 {
+            rank.report_to_first()?;
+        }
         while rank.next_event().is_some() {}
         Ok(rank)
     }
@@ -169,6 +172,20 @@ impl Rank {
             self.finish(send)?.result()?;
         }
         Ok(values)
+    }
+
+    /// Holds rank 0 until every rank has called this. One that it killed sooner could fail a third
+    /// rank's part in the last `gather`.
+    fn report_to_first(&mut self) -> Outcome {
+        if !self.is_first() {
+            let to = Outgoing::new(self.peer(0), 0).context(CONTEXT);
+            return Ok(self.send_until(to, b"", soon())?);
+        }
+        for other in 1..self.size() {
+            let from = Pattern::from(self.peer(other)).context(CONTEXT);
+            self.receive_until::<u8>(from, &mut [], soon())?;
+        }
+        Ok(())
     }
 
     /// Waits until every rank has called this.

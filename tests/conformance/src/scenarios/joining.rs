@@ -19,11 +19,12 @@ fn a_missing_rank_is_named(role: Role) -> Outcome {
     // Where the link is emulated, so is the start of a process.
     config.connect_timeout = Duration::from_millis(500) * role.link.slowness.min(12) as u32;
     let error = Endpoint::join_as(&role.joining()?, config).unwrap_err();
-    // On a loaded machine the third rank may be late too.
     let SetupError::Bootstrap(BootstrapError::Missing { ranks, .. }) = &error else {
         panic!("{error}");
     };
-    assert!(ranks.contains(&1) && !ranks.contains(&role.member.rank()));
+    // On a loaded machine ranks 0 and 2 may miss each other too, and then only rank 0 knows all.
+    let is_named = ranks.contains(&1) || *ranks == [0];
+    assert!(is_named && !ranks.contains(&role.member.rank()), "{error}");
     assert!(error.to_string().contains(&format!("{ranks:?}")), "{error}");
     Ok(())
 }

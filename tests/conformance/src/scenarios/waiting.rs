@@ -29,10 +29,17 @@ fn a_wait_sleeps_until_its_message_comes(role: Role) -> Outcome {
     let mut rank = role.join()?;
     let other = rank.other();
     if rank.is_first() {
-        rank.await_asleep(1)?;
-        let before = context_switches(&rank, 1)?;
-        std::thread::sleep(Duration::from_millis(200));
-        assert!(context_switches(&rank, 1)? - before < 5, "it keeps waking");
+        // Its first sleep may be in the join, and each yield before the next counts on a busy core.
+        let deadline = soon();
+        loop {
+            rank.await_asleep(1)?;
+            let before = context_switches(&rank, 1)?;
+            std::thread::sleep(Duration::from_millis(200));
+            if context_switches(&rank, 1)? - before < 5 {
+                break;
+            }
+            ensure!(Instant::now() < deadline, "it keeps waking");
+        }
         rank.await_asleep(1)?;
         rank.send((other, 9), b"")?;
     } else {

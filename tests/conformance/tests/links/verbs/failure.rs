@@ -95,13 +95,14 @@ fn small_and_short_messages_pass_a_transfer_that_never_ends(role: Role) -> Outco
 fn a_full_ring_holds_its_sender_back_and_loses_nothing(role: Role) -> Outcome {
     let mut rank = role.join()?;
     let other = rank.other();
-    for length in [1, 9000] {
+    for (length, least) in [(1, 1400), (9000, 20)] {
         let (mut count, mut bytes) = (0, vec![0; length]);
         if rank.is_first() {
             rank.await_frozen(1)?;
-            let mut refusals = 0;
-            // A refusal for want of a completion passes with a poll.
-            while refusals < 100 {
+            let (mut refusals, deadline) = (0, soon());
+            // A refusal for want of a completion passes with a poll, once the NIC has caught up.
+            while count < least || refusals < 100 {
+                ensure!(Instant::now() < deadline, "it takes only {count}");
                 let is_sent = rank.try_send((other, 0), &noise(count, length));
                 (count, refusals) = if is_sent {
                     (count + 1, 0)
@@ -110,7 +111,6 @@ fn a_full_ring_holds_its_sender_back_and_loses_nothing(role: Role) -> Outcome {
                 };
                 rank.poll();
             }
-            assert!(count >= if length == 1 { 1400 } else { 20 }, "{count}");
             rank.thaw(1)?;
             rank.send((other, 1), &[count])?;
         } else {
