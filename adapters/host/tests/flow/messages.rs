@@ -40,7 +40,7 @@ fn shapes_are_checked_and_buffers_chosen_before_the_bytes_arrive() -> Outcome {
 }
 
 #[test]
-fn a_failure_crosses_two_processes_with_its_cause_and_the_stream_stays_in_step() -> Outcome {
+fn a_failure_goes_to_a_peer_and_back_with_its_cause_and_the_stream_stays_in_step() -> Outcome {
     let [(first, to_second), (second, to_first)] = pair()?;
     let (mut promises, mut results) = (Vec::new(), Vec::new());
     for _ in 0..3 {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use tensorway::{
     Config, DType, Description, Endpoint, Error, Key, Mappable, Memory, Outgoing, Pattern,
-    Scattered,
+    Scattered, Transport,
 };
 
 use crate::support::{LARGE, Outcome, Pair, config, soon};
@@ -153,5 +153,27 @@ fn the_footprint_bounds_what_an_endpoint_allocates() -> Outcome {
         let bounds = footprint.table_bytes..=footprint.private_bytes;
         assert!(bounds.contains(&each), "{each} is not in {bounds:?}");
     }
+    Ok(())
+}
+
+#[test]
+fn a_tcp_connection_takes_its_buffers_and_little_more() -> Outcome {
+    let _alone = alone();
+    let mut config = config();
+    config.wiring.link = Some(Transport::Tcp);
+    // What a process sets up once is no endpoint's.
+    drop(Endpoint::new(config.clone())?);
+    let (footprint, start) = (config.footprint(), counting::bytes());
+    let _unconnected = Endpoint::new(config.clone())?;
+    let before = counting::bytes();
+    let _pair = Pair::at(&"tcp:127.0.0.1:0".parse()?, config)?;
+    let each = (counting::bytes() - before) as u64 / 2;
+    assert!(each <= footprint.private_bytes, "{each}");
+    let connection = each - (before - start) as u64;
+    let bounds = footprint.tcp_bytes_per_peer..footprint.tcp_bytes_per_peer + (16 << 10);
+    assert!(
+        bounds.contains(&connection),
+        "{connection} is not in {bounds:?}"
+    );
     Ok(())
 }

@@ -36,10 +36,14 @@ pub struct Pair {
 
 impl Pair {
     pub fn new(config: Config) -> anyhow::Result<Self> {
+        Self::at(&Address::random(), config)
+    }
+
+    /// The server listens at `address`, which chooses the link.
+    pub fn at(address: &Address, config: Config) -> anyhow::Result<Self> {
         let (mut client, mut server) = (Endpoint::new(config.clone())?, Endpoint::new(config)?);
-        let address = Address::random();
-        server.listen(&address)?;
-        let to_server = client.start_connect(&address)?;
+        server.listen(address)?;
+        let to_server = client.start_connect(&server.listening()[0])?;
         let Event::Joined(to_client) = next_event(&mut server, &mut client) else {
             anyhow::bail!("the client did not join");
         };

@@ -1,5 +1,7 @@
 //! Rule F1: ranks are killed, and rank 0 goes on.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use rustix::process::Signal;
 use tensorway::{Cause, Event, MemoryKind, Outgoing, Pattern, Request, Scattered, Wait};
@@ -80,6 +82,22 @@ fn a_death_wakes_a_sleeping_wait(role: Role) -> Outcome {
             rank.send((first, 0), b"")?;
         }
     }
+    Ok(())
+}
+
+/// A scenario for the links that promise this time. It counts polls, so a busy machine cannot fail it.
+pub fn a_death_is_known_100_ms_later(role: Role) -> Outcome {
+    let mut rank = role.join()?;
+    if rank.is_last() {
+        return rank.freeze();
+    }
+    rank.await_frozen(1)?;
+    rank.kill(1)?;
+    std::thread::sleep(Duration::from_millis(100));
+    // An idle link asks the kernel only once in many polls.
+    (0..2048).for_each(|_| _ = rank.poll());
+    let other = rank.other();
+    assert_eq!(rank.next_event(), Some(Event::Lost(other, Cause::Died)));
     Ok(())
 }
 

@@ -9,6 +9,7 @@ use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use tensorway::{Endpoint, MemoryKind};
 
 use crate::harness::{Held, Outcome, PAIRS, Rank, Role, assert_same, noise, scenarios, skip};
+use crate::scenarios::death::a_death_is_known_100_ms_later;
 use crate::scenarios::layouts::Huge;
 use crate::scenarios::{stalls, waiting};
 
@@ -23,6 +24,7 @@ scenarios! {
     2 => a_refused_membarrier_is_in_both_reports,
     2 => a_membarrier_that_is_refused_later_loses_no_wake_up,
     2 => another_user_is_refused_and_named,
+    2 => a_death_is_known_100_ms_later,
     2 => a_killed_process_leaves_nothing_in_the_file_system,
 }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tensorway::{Cause, Endpoint, Error, Event, Pattern, Wait};
 
 use crate::harness::{Outcome, PAIRS, Role, assert_same, lost, noise, scenarios, soon};
-use crate::scenarios::death::start_endless;
+use crate::scenarios::death::{a_death_is_known_100_ms_later, start_endless};
 
 scenarios! {
     2 => a_finished_send_arrives_though_its_sender_never_polls_again,
@@ -16,6 +16,7 @@ scenarios! {
     2 => a_send_that_ends_in_its_last_piece_does_not_complete_its_receive,
     2 => a_close_with_credits_unread_loses_nothing,
     2 => a_listener_with_no_free_slot_says_so,
+    2 => a_death_is_known_100_ms_later,
 }
 
 fn a_finished_send_arrives_though_its_sender_never_polls_again(role: Role) -> Outcome {
@@ -78,10 +79,9 @@ fn long_small_messages_stay_whole_wherever_a_full_kernel_cuts_a_write(role: Role
             rank.await_frozen(1)?;
             let sends = seeds.map(|seed| rank.post_send((other, 0), message(seed)));
             let sends = sends.collect::<Result<Vec<_>, _>>()?;
-            assert!(
-                !rank.is_finished(&sends[COUNT as usize - 1])?,
-                "the kernel took all"
-            );
+            // Once the receiver has read, the kernel may grow its buffer past a whole round.
+            let is_cut = !rank.is_finished(&sends[COUNT as usize - 1])?;
+            assert!(is_cut || round > 0, "the kernel took all");
             rank.thaw(1)?;
             for send in sends {
                 rank.finish(send)?.result()?;
