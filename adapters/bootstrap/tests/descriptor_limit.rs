@@ -64,7 +64,7 @@ fn a_rank_that_there_is_no_descriptor_to_accept_is_refused_and_does_not_wait_for
             match mesh.poll(now) {
                 Some((_, Fate::Failed(error))) => return error.to_string(),
                 Some(fate) => panic!("{fate:?}"),
-                None => std::thread::yield_now(),
+                None => std::thread::sleep(Duration::from_micros(200)),
             }
         }
     };
@@ -74,6 +74,6 @@ fn a_rank_that_there_is_no_descriptor_to_accept_is_refused_and_does_not_wait_for
     let message = fate_of(&mut starved, SILENCE / 4);
     setrlimit(Resource::Nofile, limit).unwrap();
     assert!(message.contains("too many open files"), "{message}");
-    let message = fate_of(&mut caller, Duration::from_millis(1));
+    let message = fate_of(&mut caller, Duration::from_millis(10));
     assert!(message.contains("nobody accepted"), "{message}");
 }

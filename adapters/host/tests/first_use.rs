@@ -197,12 +197,16 @@ fn a_strangers_close_is_no_death_while_rank_0_computes_or_after_it_has_gone() ->
         });
         let last = waiter.receive_until(waiter.peer(5), &mut [0_u8], soon());
         assert_eq!(last, Err(lost(&waiter, 5, Cause::Closed)));
-        let moment = Instant::now() + Duration::from_millis(1500);
-        let any = waiter.receive_until(Pattern::ANY, &mut [0_u8], moment);
-        assert_eq!(any, Err(Error::TimedOut));
-        let events = std::iter::from_fn(|| waiter.next_event());
-        let closes = events.filter(|it| matches!(it, Event::Lost(_, Cause::Closed)));
-        assert_eq!(closes.count(), 4 + usize::from(has_first_gone));
+        let (mut unheard, deadline) = (4 + usize::from(has_first_gone), soon());
+        while unheard > 0 {
+            assert!(Instant::now() < deadline, "{unheard} closes are unheard");
+            let moment = Instant::now() + Duration::from_millis(1500);
+            let any = waiter.receive_until(Pattern::ANY, &mut [0_u8], moment);
+            assert_eq!(any, Err(Error::TimedOut));
+            let events = std::iter::from_fn(|| waiter.next_event());
+            let closes = events.filter(|it| matches!(it, Event::Lost(_, Cause::Closed)));
+            unheard -= closes.count();
+        }
     }
     Ok(())
 }

@@ -47,7 +47,7 @@ fn transfers_never_synchronise_allocate_or_use_pageable_memory() {
 fn thousands_of_pages_take_one_launch_for_each_slot() {
     const PAGES: usize = 4096;
     const PAGE_BYTES: usize = 256;
-    for_each_way(|side, is_sender, stand_in| {
+    for_each_way(|side, _, is_sender, stand_in| {
         let layers = [1, 2].map(|seed| {
             side.upload(&payload(
                 seed + 2 * u64::from(is_sender),
@@ -75,31 +75,27 @@ fn thousands_of_pages_take_one_launch_for_each_slot() {
 #[test]
 fn small_tensors_share_their_copies() {
     const COUNT: usize = 512;
-    for_each_way(|side, is_sender, stand_in| {
+    for_each_way(|side, partner, is_sender, stand_in| {
         let all = side.upload(&payload(u64::from(is_sender), COUNT * 100));
         let tensors =
             (0..COUNT as u64).map(|index| pointer(all.address() + 100 * index, 100, &side.stream));
         let tensors = Vec::from_iter(tensors);
         copies(stand_in);
-        // Each side does all that it can before the other starts, as on a GPU that is far faster.
-        let mut requests = Vec::new();
-        if is_sender {
-            side.meet();
-            requests.extend(
-                tensors
-                    .iter()
-                    .map(|&it| side.endpoint.post_send((side.peer, 1), it).unwrap()),
-            );
-        } else {
-            requests.extend(
-                tensors
-                    .iter()
-                    .map(|&it| side.endpoint.post_receive((side.peer, 1), it).unwrap()),
-            );
-            side.meet();
+        // A receiver that kept up with its sender would have nothing to share, so they take turns.
+        side.meet();
+        partner.meet();
+        if !is_sender {
+            partner.hear();
         }
-        for request in &mut requests {
-            method(side.endpoint.wait_until(request, soon()).unwrap());
+        let post = |tensor| match is_sender {
+            true => side.endpoint.post_send((side.peer, 1), tensor).unwrap(),
+            false => side.endpoint.post_receive((side.peer, 1), tensor).unwrap(),
+        };
+        for mut request in Vec::from_iter(tensors.into_iter().map(post)) {
+            method(side.endpoint.wait_until(&mut request, soon()).unwrap());
+        }
+        if is_sender {
+            partner.tell(&[]);
         }
         let copies = copies(stand_in);
         assert!(copies <= COUNT as u64 / 8, "{copies} copies");
@@ -108,19 +104,15 @@ fn small_tensors_share_their_copies() {
 }
 
 /// Runs `body` through the outbox, and then staged.
-fn for_each_way(body: impl Fn(&mut Side, bool, StandIn)) {
+fn for_each_way(body: impl Fn(&mut Side, &mut Partner, bool, StandIn)) {
     let run = |partner: &mut Partner, is_first: bool| {
         let Some(stand_in) = StandIn::or_skip() else {
             return;
         };
         for outbox_slots in [4, 0] {
             let mut side = Side::alone(0, outbox_slots);
-            if is_first {
-                side.accept(partner)
-            } else {
-                side.dial(partner)
-            }
-            body(&mut side, is_first, stand_in);
+            side.connect(partner, is_first);
+            body(&mut side, partner, is_first, stand_in);
             side.meet();
             side.endpoint.close().unwrap();
         }

@@ -148,11 +148,7 @@ fn an_outbox_that_cannot_be_exported_or_opened_leaves_the_transfer_staged() {
             ("cuIpcOpenMemHandle", "could not open"),
         ] {
             let mut side = Side::alone(0, 4);
-            if is_first {
-                side.accept(partner)
-            } else {
-                side.dial(partner)
-            }
+            side.connect(partner, is_first);
             stand_in.fail(call, 0, UNKNOWN, false);
             assert_eq!(pass_large(&mut side, is_first, 1), Method::Staged);
             let report = side.endpoint.paths(side.peer).unwrap().to_string();

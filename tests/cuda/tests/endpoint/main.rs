@@ -95,6 +95,13 @@ impl Side {
         self.peer = self.endpoint.connect(&address.parse().unwrap()).unwrap();
     }
 
+    fn connect(&mut self, partner: &mut Partner, is_first: bool) {
+        match is_first {
+            true => self.accept(partner),
+            false => self.dial(partner),
+        }
+    }
+
     /// New GPU memory that holds `bytes`.
     fn upload(&self, bytes: &[u8]) -> Pointer {
         let address = raw::allocate(self.stream.context(), bytes.len());
@@ -159,11 +166,7 @@ fn both_with(
 ) {
     let run = |partner: &mut Partner, is_first: bool| {
         let mut side = Side::alone(ordinals[usize::from(!is_first)], outbox_slots);
-        if is_first {
-            side.accept(partner)
-        } else {
-            side.dial(partner)
-        }
+        side.connect(partner, is_first);
         body(&mut side, is_first);
         side.meet();
         side.endpoint.close().unwrap();
