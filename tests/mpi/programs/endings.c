@@ -63,8 +63,9 @@ int main(int argc, char **argv) {
     begin("0", argv[2]);
     if (!strcmp(scene, "killed")) return killed(), 0;
     if (!strcmp(scene, "late")) return MPI_Finalize(), MPI_Barrier(WORLD);
-    /* Only the launcher ends rank 0, so the job's status is that of rank 1. */
-    if (rank == 0) pause();
+    /* Rank 0 has left MPI_Init, and only the launcher ends it, so the job's status is that of rank 1. */
+    if (rank == 0) MPI_Send(NULL, 0, MPI_INT, 1, 0, WORLD), pause();
+    MPI_Recv(NULL, 0, MPI_INT, 0, 0, WORLD, MPI_STATUS_IGNORE);
     if (!strcmp(scene, "abort")) MPI_Abort(WORLD, 42);
     if (!strcmp(scene, "abort-zero")) MPI_Abort(WORLD, 0);
     MPI_Send(NULL, 0, MPI_INT, 7, 0, WORLD);

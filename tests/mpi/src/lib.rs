@@ -143,6 +143,10 @@ impl Program {
         command
             .env("MPIR_CVAR_CH4_NETMOD", "ucx")
             .env("UCX_TLS", "self,sm");
+        // Otherwise each of its waits takes a whole time slice when ranks outnumber free cores.
+        command
+            .env("MPIR_CVAR_CH4_PROGRESS_THROTTLE", "1")
+            .env("MPIR_CVAR_CH4_PROGRESS_THROTTLE_NO_PROGRESS_COUNT", "256");
         command.output().expect("timeout runs")
     }
 
