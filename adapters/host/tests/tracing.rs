@@ -46,5 +46,12 @@ fn connections_paths_and_failures_are_traced_and_good_messages_are_not() -> Outc
     impatient.connect_timeout = std::time::Duration::from_millis(10);
     assert!(Endpoint::new(impatient)?.connect(&address).is_err());
     expect(&["WARN", "a connection was not made", &address.to_string()]);
+
+    let mut small = config();
+    small.limits.peers = 2;
+    let (mut full, mut late) = (Pair::new(small)?, Endpoint::new(config())?);
+    late.start_connect(&full.server.listening()[0])?;
+    next_event(&mut late, &mut full.server);
+    expect(&["a peer was turned away", "raise Limits::peers"]);
     Ok(())
 }

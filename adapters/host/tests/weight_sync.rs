@@ -2,17 +2,18 @@
 //!
 //! A plain `cargo test` builds the example. With `--test weight_sync`, build it first.
 
+#[path = "support/example.rs"]
+mod example;
+
 use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
-use std::process::{Child, Command, Output, Stdio};
-use std::sync::mpsc;
-use std::time::Duration;
+use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Map, json};
 use tempfile::NamedTempFile;
 
-const HANG: Duration = Duration::from_secs(120);
+use example::finish;
 
 /// A name, a dtype, the size of an element and a shape.
 type Entry<'a> = (&'a str, &'a str, usize, &'a [usize]);
@@ -44,28 +45,11 @@ fn file(contents: &[u8]) -> NamedTempFile {
 }
 
 fn start(path: Option<&Path>, options: &[&str]) -> Child {
-    let test = std::env::current_exe().unwrap();
-    let profile = test.ancestors().nth(2).unwrap();
-    Command::new(profile.join("examples/weight_sync"))
+    let child = example::command("weight_sync")
         .args(path)
         .args(options)
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .expect("the example has been built")
-}
-
-/// The receiver shares the pipes, so this returns only once both processes have ended.
-fn finish(child: Child) -> (Option<i32>, String, String) {
-    let (done, outcome) = mpsc::channel();
-    std::thread::spawn(move || done.send(child.wait_with_output().unwrap()));
-    let Output {
-        status,
-        stdout,
-        stderr,
-    } = outcome.recv_timeout(HANG).expect("both processes end");
-    let text = |bytes| String::from_utf8(bytes).unwrap();
-    (status.code(), text(stdout), text(stderr))
+        .spawn();
+    child.expect("the example has been built")
 }
 
 /// What a run that succeeds prints.

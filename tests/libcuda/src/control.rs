@@ -1,4 +1,4 @@
-//! What only the stand-in has: counters, injected errors, and a way in for an emulated NIC.
+//! What only the stand-in has: counters and injected errors.
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
@@ -120,13 +120,4 @@ extern "C" fn standInObjects() -> u64 {
         .count();
     let others = driver.contexts.len() + driver.events.len() + driver.modules.len();
     (streams + others + driver.mappings.len()) as u64
-}
-
-/// Where the CPU, and so an emulated NIC, can reach a range of device memory, or null.
-#[unsafe(no_mangle)]
-extern "C" fn standInHostAddress(address: u64, bytes: u64) -> *mut u8 {
-    match Driver::lock().span(address, bytes) {
-        Ok(Some(span)) => span.host(),
-        _ => std::ptr::null_mut(),
-    }
 }

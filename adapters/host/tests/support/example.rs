@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-pub const HANG: Duration = Duration::from_secs(120);
+const HANG: Duration = Duration::from_secs(120);
 
 pub fn command(name: &str) -> Command {
     let test = std::env::current_exe().unwrap();

@@ -81,9 +81,4 @@ impl StandIn {
     pub fn objects(self) -> u64 {
         self.function::<extern "C" fn() -> u64>("standInObjects")()
     }
-
-    /// Where the CPU, and so an emulated NIC, can reach a range of device memory, or null.
-    pub fn host_address(self, address: u64, bytes: u64) -> *mut u8 {
-        self.function::<extern "C" fn(u64, u64) -> *mut u8>("standInHostAddress")(address, bytes)
-    }
 }

@@ -62,17 +62,3 @@ fn a_copy_from_memory_that_was_freed_on_another_stream_faults() {
         assert_eq!(stand_in.take("undefined"), 1);
     });
 }
-
-#[test]
-fn an_emulated_nic_reaches_device_memory_by_another_address() {
-    in_own_process(|| {
-        let Some(stand_in) = StandIn::or_skip() else {
-            return;
-        };
-        let stream = new_stream();
-        let device = allocate(stream.context(), 8);
-        unsafe { stand_in.host_address(device + 4, 4).write_bytes(5, 4) };
-        assert_eq!(download(&stream, device + 4, 4), [5; 4]);
-        assert!(stand_in.host_address(device + 4, 5).is_null());
-    });
-}
