@@ -93,7 +93,7 @@ enum tw_result
   TW_ERROR_ARGUMENT = -1,
   // A handle is zero, spent, of another kind, or another endpoint's.
   TW_ERROR_HANDLE = -2,
-  // The endpoint is inside another call.
+  // The endpoint or the flow is inside another call.
   TW_ERROR_BUSY = -3,
   // A table or a pool is full. The message names the limit.
   TW_ERROR_FULL = -4,
@@ -921,7 +921,7 @@ typedef struct {
 
 // How messages travel to and from one peer. Its texts last until the endpoint's next report.
 typedef struct {
-  // The link that reaches the peer: "self", "shm", "tcp" or "foreign".
+  // The link that reaches the peer: "self", "shm", "tcp", "verbs" or "foreign".
   const char *link;
   // All of this in words, with why each path is not faster and what the system has refused.
   const char *text;
@@ -1169,7 +1169,7 @@ tw_result tw_post_receive_cuda(tw_endpoint endpoint,
                                tw_request *request);
 
 // Makes a second buffer for the bytes of one in GPU memory, whose requests follow `stream`
-// instead. It takes constant time, and keeps the first alive.
+// instead. It takes constant time, and keeps the first's memory alive.
 tw_result tw_buffer_on_stream(tw_buffer original, tw_cuda_stream stream, tw_buffer *buffer);
 
 // Allocates a compact tensor of zeros in mappable memory, as for a message that was claimed.
@@ -1195,16 +1195,13 @@ tw_result tw_buffer_to_dlpack(tw_buffer buffer, struct DLManagedTensorVersioned 
 // tw_buffer_to_dlpack() for the struct from before DLPack 1.0, which cannot be read-only.
 tw_result tw_buffer_to_legacy_dlpack(tw_buffer buffer, struct DLManagedTensor **tensor);
 
-// The present time, to add a timeout to.
-tw_deadline tw_now(void);
-
 // Joins the job that `tensorway run`, `mpiexec`, `srun` or `torchrun` has started, or that the
 // environment describes, and waits for all its ranks. Otherwise the job is this process alone.
 // `config` may be null, here and wherever an endpoint is made.
 tw_result tw_endpoint_join(const tw_config *config, tw_endpoint *endpoint);
 
 // Makes an endpoint outside any job, which gets its peers from tw_listen(), tw_connect() and
-// tw_add_peer(). `config` may be null.
+// tw_add_peer().
 tw_result tw_endpoint_new(const tw_config *config, tw_endpoint *endpoint);
 
 // Lets pending sends finish, withdraws unmatched receives, and waits until every peer has
@@ -1235,11 +1232,11 @@ tw_result tw_last_error(tw_error *error, size_t size);
 tw_result tw_flow_config_init(tw_flow_config *config, size_t size);
 
 // Makes a flow. Unless `endpoint` is zero it takes that over, and spends its handle, also if the
-// system then refuses memory. Its peers' handles stay good. `config` may be null.
+// result is TW_ERROR_SYSTEM. Its peers' handles stay good. `config` may be null.
 tw_result tw_flow_new(tw_endpoint endpoint, const tw_flow_config *config, tw_flow *flow);
 
-// Waits for all ops and sends, closes the endpoint within its close timeout, and destroys the flow
-// whatever came of that.
+// Waits for all ops and sends, closes the endpoint, and destroys the flow whatever came of that.
+// With an endpoint it gives up after 30 s, so call tw_flow_wait_all() first for longer work.
 tw_result tw_flow_close(tw_flow flow);
 
 // Cancels what has not started, and frees a flow with its tensors and its endpoint.
@@ -1260,8 +1257,8 @@ tw_result tw_flow_descriptor(tw_flow flow, int *descriptor);
 // tw_prepare_sleep() for a flow. Call tw_flow_poll() after the wait.
 tw_result tw_flow_prepare_sleep(tw_flow flow, int *timeout_ms);
 
-// Calls `borrow` with a handle to the flow's endpoint, which is good until that returns. The flow
-// may not be used meanwhile.
+// Calls `borrow` with a handle to the flow's endpoint, which is good until that returns. Ending
+// that handle is TW_ERROR_BUSY, and so meanwhile is any call on the flow or its tensors.
 tw_result tw_flow_with_endpoint(tw_flow flow,
                                 void (*borrow)(void *context, tw_endpoint endpoint),
                                 void *context);
@@ -1511,7 +1508,8 @@ tw_result tw_slice(tw_flow flow,
 
 // Opens the fastest GPU through wgpu, or the first whose name contains WGPU_ADAPTER_NAME, as a place
 // for graphs, receives and sends. Its tensors have no address, so read them after tw_tensor_to().
-// With no adapter, or in a library that was built without wgpu, it is TW_ERROR_UNSUPPORTED.
+// A later call gives the same place. With no adapter, or in a library that was built without wgpu,
+// it is TW_ERROR_UNSUPPORTED.
 tw_result tw_flow_add_wgpu(tw_flow flow,
                            uint32_t *place);
 
@@ -1791,6 +1789,9 @@ tw_result tw_next_completion(tw_endpoint endpoint, tw_completion *completion);
 // Waits for tw_next_completion(). If `completion->request` is zero, an error has ended only the
 // wait, as in tw_wait().
 tw_result tw_wait_completion(tw_endpoint endpoint, tw_deadline deadline, tw_completion *completion);
+
+// The present time, to add a timeout to.
+tw_deadline tw_now(void);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -337,7 +337,9 @@ class Flow : public detail::Owner<tw_flow_destroy> {
 
   static Flow create(const FlowConfig& config = {}) { return on(Endpoint(), config); }
   static Flow on(Endpoint endpoint, const FlowConfig& config = {}) {
-    return Flow(detail::get<tw_flow>(tw_flow_new, endpoint.handle(), &config));
+    Flow made(detail::get<tw_flow>(tw_flow_new, endpoint.handle(), &config));
+    endpoint.release();
+    return made;
   }
   void close() {
     tw_result result = tw_flow_close(handle_);
@@ -405,7 +407,7 @@ class Flow : public detail::Owner<tw_flow_destroy> {
     value.release();
     return sent;
   }
-  // Gives what `borrow(endpoint)` gives.
+  // Gives what `borrow(endpoint)` gives, which may not use the flow, or drop its tensors.
   template <class Borrow>
   auto with_endpoint(Borrow borrow) const {
     std::packaged_task<decltype(borrow(std::declval<Endpoint&>()))(Endpoint&)> task(

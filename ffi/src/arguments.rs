@@ -81,10 +81,18 @@ pub(crate) unsafe fn region(
 /// # Safety
 ///
 /// `start` is null, or a C string for `'a`.
-pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Outcome<&'a str> {
+pub(crate) unsafe fn c_string<'a>(start: *const c_char, name: &str) -> Outcome<&'a CStr> {
     let start = start_of(start, 1, name)?;
     // SAFETY: the caller's.
-    let text = unsafe { CStr::from_ptr(start.as_ptr()) }.to_str();
+    Ok(unsafe { CStr::from_ptr(start.as_ptr()) })
+}
+
+/// # Safety
+///
+/// As for [`c_string`].
+pub(crate) unsafe fn text<'a>(start: *const c_char, name: &str) -> Outcome<&'a str> {
+    // SAFETY: the caller's.
+    let text = unsafe { c_string(start, name) }?.to_str();
     text.map_err(|_| invalid(format_args!("`{name}` is not UTF-8")))
 }
 
@@ -149,10 +157,34 @@ pub(crate) unsafe fn read_sized<T>(input: *const T, mut defaults: T, name: &str)
     // SAFETY: the caller's.
     let unknown = unsafe { array(input.as_ptr().add(known), size - known, name) }?;
     if unknown.iter().any(|&byte| byte != 0) {
-        let message = format_args!("`{name}` sets a field that this release does not know");
-        return Err(fail(TW_ERROR_UNSUPPORTED, message));
+        return Err(unknown_setting(name));
     }
     // SAFETY: the caller's, and both have `known` bytes.
     unsafe { input.copy_to(NonNull::from(&mut defaults).cast(), known) };
     Ok(defaults)
+}
+
+/// [`read_sized`] for a `config` that may be null.
+///
+/// # Safety
+///
+/// As for [`read_sized`].
+pub(crate) unsafe fn read_or_default<T>(config: *const T, defaults: T) -> Outcome<T> {
+    if config.is_null() {
+        return Ok(defaults);
+    }
+    // SAFETY: the caller's.
+    unsafe { read_sized(config, defaults, "config") }
+}
+
+#[cold]
+pub(crate) fn unknown_setting(name: &str) -> Stop {
+    let message = format_args!("`{name}` sets a field that this release does not know");
+    fail(TW_ERROR_UNSUPPORTED, message)
+}
+
+#[cold]
+pub(crate) fn unknown_flags(flags: u32) -> Stop {
+    let message = format_args!("the flags {flags:#x} hold one that this call does not know");
+    fail(TW_ERROR_UNSUPPORTED, message)
 }

@@ -6,9 +6,10 @@ use std::mem::MaybeUninit;
 use tensorway::{Error, Status};
 
 use crate::arguments::{array, array_mut, give};
-use crate::endpoint::{tw_deadline, tw_endpoint, with_endpoint};
+use crate::endpoint::{tw_endpoint, with_endpoint};
 use crate::error::{AGAIN, Outcome, tw_result};
 use crate::message::{read_outgoing, read_pattern, tw_outgoing, tw_pattern, tw_status};
+use crate::time::tw_deadline;
 
 #[inline(always)]
 pub(crate) fn conclude(

@@ -7,7 +7,7 @@ use std::num::NonZeroU32;
 use tensorway::cuda::Pointer;
 use tensorway::{Allocation, DeviceLease, Lease, Mappable, Memory, Region, Scattered};
 
-use crate::arguments::{array, region, required};
+use crate::arguments::{array, region, required, unknown_flags};
 use crate::counts::{Held, Tally, release};
 use crate::cuda::{pointer, tw_cuda_stream};
 use crate::dlpack::{Deleter, Tensor};
@@ -15,7 +15,6 @@ use crate::endpoint::tw_endpoint;
 use crate::error::{Outcome, call, invalid, tw_result};
 use crate::handles::{Handles, Object};
 use crate::memory::GpuPool;
-use crate::message::unknown_flags;
 
 /// A layout, a lease or a tensor. It belongs to no endpoint, and posting it takes constant time.
 /// Many sends can use it at once, or one receive.
@@ -85,7 +84,7 @@ pub(crate) enum Owner {
     Layout(Scattered<Foreign>),
     Lease(Lease<u8>),
     GpuLease(DeviceLease<Pointer>, GpuPool),
-    /// Another buffer, with the stream of this pointer.
+    /// Another buffer that is no alias, with the stream of this pointer.
     Alias(Held, Pointer),
     Allocation(Mappable<u8>),
 }

@@ -9,10 +9,11 @@ use crate::arguments::{array_mut, region, required};
 use crate::blocking::conclude;
 use crate::buffer::tw_buffer;
 use crate::counts::Held;
-use crate::endpoint::{State, tw_deadline, tw_endpoint, with_endpoint};
+use crate::endpoint::{State, tw_endpoint, with_endpoint};
 use crate::error::{AGAIN, Outcome, tw_result};
 use crate::message::{read_pattern, tw_envelope, tw_pattern, tw_status, write_envelope};
 use crate::request::tw_request;
+use crate::time::tw_deadline;
 
 /// A message that has been taken out of matching, until it is received or rejected.
 pub type tw_claim = u64;
@@ -25,10 +26,8 @@ impl State {
         memory: impl Memory,
         request: Option<&mut MaybeUninit<tw_request>>,
     ) -> Outcome {
-        let (id, request) = (
-            self.names.of_claims().find(claim),
-            required(request, "request")?,
-        );
+        let id = self.names.of_claims().find(claim);
+        let request = required(request, "request")?;
         self.endpoint.by_id().post_receive_claimed(id, memory)?;
         request.write(self.names.name(id));
         Ok(())
@@ -140,9 +139,7 @@ pub extern "C" fn tw_post_receive_claimed_buffer(
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_reject(endpoint: tw_endpoint, claim: tw_claim) -> tw_result {
     with_endpoint(endpoint, |it| {
-        Ok(it
-            .endpoint
-            .by_id()
-            .reject(it.names.of_claims().find(claim))?)
+        let id = it.names.of_claims().find(claim);
+        Ok(it.endpoint.by_id().reject(id)?)
     })
 }

@@ -7,11 +7,10 @@ use std::time::Duration;
 
 use tensorway::{Config, Key, TableMemory, Transport};
 
-use crate::arguments::{array, read_sized, text, write_sized};
+use crate::arguments::{array, read_sized, text, unknown_flags, write_sized};
 use crate::endpoint::{tw_endpoint, with_endpoint};
 use crate::error::tw_result::TW_ERROR_UNSUPPORTED;
 use crate::error::{Outcome, call, fail, invalid, tw_result};
-use crate::message::unknown_flags;
 
 /// In tw_config: a job's TCP connections are made on joining, and not on first use.
 pub const TW_CONNECT_AT_JOIN: u32 = 1 << 5;
@@ -103,7 +102,7 @@ pub struct tw_footprint {
 
 impl tw_config {
     /// Leaves out what pointers lead to.
-    pub(crate) fn new(config: &Config) -> Self {
+    fn new(config: &Config) -> Self {
         let (limits, wiring) = (config.limits, &config.wiring);
         let transport = TRANSPORTS.iter().find(|it| it.1 == wiring.link);
         Self {
@@ -246,6 +245,6 @@ pub unsafe extern "C" fn tw_endpoint_config(
 ) -> tw_result {
     // SAFETY: the caller has given its size.
     with_endpoint(endpoint, |it| unsafe {
-        tw_config::new(&it.config).write(config, size)
+        tw_config::new(it.endpoint.config()).write(config, size)
     })
 }

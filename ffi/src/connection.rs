@@ -3,27 +3,16 @@
 use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 
-use tensorway::{Address, Cause, Endpoint, Event, Peer, SetupError};
+use tensorway::{Address, Cause, Event};
 
-use crate::arguments::{required, text, write_list};
-use crate::endpoint::{tw_deadline, tw_endpoint, with_endpoint};
+use crate::arguments::{text, write_list};
+use crate::endpoint::{answer, tw_endpoint, with_endpoint};
 use crate::error::{AGAIN, Outcome, invalid, tw_result};
+use crate::names::{find_peer, name_peer};
+use crate::time::tw_deadline;
 
 /// One connection of one endpoint. A peer that comes back gets a new handle.
 pub type tw_peer = u64;
-
-/// No slot has this bit, so flipping it makes zero a handle of no peer.
-const PEER_MARK: u64 = 1 << 31;
-
-#[inline]
-pub(crate) fn name_peer(peer: Peer) -> tw_peer {
-    peer.to_bits() ^ PEER_MARK
-}
-
-#[inline]
-pub(crate) fn find_peer(peer: tw_peer) -> Peer {
-    Peer::from_bits(peer ^ PEER_MARK)
-}
 
 /// Why a connection ended.
 #[repr(u32)]
@@ -111,19 +100,13 @@ pub(crate) fn checked_rank(rank: u32, size: u32) -> Outcome<u32> {
 /// This process's rank in its job.
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_rank(endpoint: tw_endpoint, rank: Option<&mut MaybeUninit<u32>>) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        required(rank, "rank")?.write(it.endpoint.rank());
-        Ok(())
-    })
+    answer(endpoint, rank, "rank", |it| Ok(it.endpoint.rank()))
 }
 
 /// How many ranks the job has.
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_size(endpoint: tw_endpoint, size: Option<&mut MaybeUninit<u32>>) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        required(size, "size")?.write(it.endpoint.size());
-        Ok(())
-    })
+    answer(endpoint, size, "size", |it| Ok(it.endpoint.size()))
 }
 
 /// The peer that has `rank` in the job, which may be this process.
@@ -133,10 +116,9 @@ pub extern "C" fn tw_peer_of_rank(
     rank: u32,
     peer: Option<&mut MaybeUninit<tw_peer>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
+    answer(endpoint, peer, "peer", |it| {
         let rank = checked_rank(rank, it.endpoint.size())?;
-        required(peer, "peer")?.write(name_peer(it.endpoint.peer(rank)));
-        Ok(())
+        Ok(name_peer(it.endpoint.peer(rank)))
     })
 }
 
@@ -180,29 +162,12 @@ pub unsafe extern "C" fn tw_list_listening(
     count: Option<&mut MaybeUninit<usize>>,
 ) -> tw_result {
     with_endpoint(endpoint, |it| {
-        let new = it.endpoint.listening().iter().skip(it.listening.len());
-        let texts = new.map(|address| CString::new(address.to_string()).unwrap_or_default());
-        it.listening.extend(texts);
-        let texts = it.listening.iter().map(|text| text.as_ptr());
+        let kept = &mut it.texts.listening;
+        let new = it.endpoint.listening().iter().skip(kept.len());
+        kept.extend(new.map(|address| CString::new(address.to_string()).unwrap_or_default()));
+        let texts = kept.iter().map(|text| text.as_ptr());
         // SAFETY: the header's conventions.
         unsafe { write_list(texts, list, capacity, count) }
-    })
-}
-
-/// # Safety
-///
-/// As for [`text`].
-unsafe fn connect_with(
-    connect: fn(&mut Endpoint, &Address) -> Result<Peer, SetupError>,
-    endpoint: tw_endpoint,
-    address: *const c_char,
-    peer: Option<&mut MaybeUninit<tw_peer>>,
-) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        // SAFETY: the caller's.
-        let address = unsafe { read_address(address) }?;
-        required(peer, "peer")?.write(name_peer(connect(&mut it.endpoint, &address)?));
-        Ok(())
     })
 }
 
@@ -213,8 +178,11 @@ pub unsafe extern "C" fn tw_connect(
     address: *const c_char,
     peer: Option<&mut MaybeUninit<tw_peer>>,
 ) -> tw_result {
-    // SAFETY: the header's conventions.
-    unsafe { connect_with(Endpoint::connect, endpoint, address, peer) }
+    answer(endpoint, peer, "peer", |it| {
+        // SAFETY: the header's conventions.
+        let address = unsafe { read_address(address) }?;
+        Ok(name_peer(it.endpoint.connect(&address)?))
+    })
 }
 
 /// Starts to connect. Requests can be posted to the peer at once, and it then joins or is lost.
@@ -224,8 +192,11 @@ pub unsafe extern "C" fn tw_start_connect(
     address: *const c_char,
     peer: Option<&mut MaybeUninit<tw_peer>>,
 ) -> tw_result {
-    // SAFETY: the header's conventions.
-    unsafe { connect_with(Endpoint::start_connect, endpoint, address, peer) }
+    answer(endpoint, peer, "peer", |it| {
+        // SAFETY: the header's conventions.
+        let address = unsafe { read_address(address) }?;
+        Ok(name_peer(it.endpoint.start_connect(&address)?))
+    })
 }
 
 /// Ends a connection without the peer's help, drops its unclaimed messages, and frees its slot.
@@ -242,9 +213,8 @@ pub extern "C" fn tw_next_event(
     endpoint: tw_endpoint,
     event: Option<&mut MaybeUninit<tw_event>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        required(event, "event")?.write(it.endpoint.next_event().ok_or(AGAIN)?.into());
-        Ok(())
+    answer(endpoint, event, "event", |it| {
+        Ok(it.endpoint.next_event().ok_or(AGAIN)?.into())
     })
 }
 
@@ -255,8 +225,7 @@ pub extern "C" fn tw_wait_event(
     deadline: tw_deadline,
     event: Option<&mut MaybeUninit<tw_event>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        required(event, "event")?.write(it.endpoint.wait_event(it.deadline(deadline))?.into());
-        Ok(())
+    answer(endpoint, event, "event", |it| {
+        Ok(it.endpoint.wait_event(it.deadline(deadline))?.into())
     })
 }

@@ -84,6 +84,12 @@ fn count_away_from_home(shared: &Arc<Shared>, endpoint: u64) {
     }
 }
 
+impl Clone for Held {
+    fn clone(&self) -> Self {
+        Self::new(&self.shared)
+    }
+}
+
 impl Deref for Held {
     type Target = Shared;
 

@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use tensorway::cuda::{Config, Error, Pointer, Stream};
 
-use crate::arguments::{read_sized, write_sized};
+use crate::arguments::{read_or_default, write_sized};
 use crate::buffer::{Owner, register, tw_buffer};
 use crate::counts::Held;
 use crate::endpoint::{tw_endpoint, with_endpoint};
@@ -38,20 +38,14 @@ pub struct tw_cuda_config {
 
 impl tw_cuda_config {
     fn defaults(struct_size: usize) -> Self {
-        let Config {
-            pinned_slots,
-            outbox_slot_bytes,
-            outbox_slots,
-            outboxes,
-            events,
-        } = Config::default();
+        let config = Config::default();
         Self {
             struct_size,
-            outbox_slot_bytes,
-            outbox_slots,
-            outboxes,
-            pinned_slots,
-            events,
+            outbox_slot_bytes: config.outbox_slot_bytes,
+            outbox_slots: config.outbox_slots,
+            outboxes: config.outboxes,
+            pinned_slots: config.pinned_slots,
+            events: config.events,
         }
     }
 }
@@ -105,11 +99,8 @@ pub unsafe extern "C" fn tw_add_cuda(
     config: *const tw_cuda_config,
 ) -> tw_result {
     with_endpoint(endpoint, |it| {
-        let mut given = tw_cuda_config::defaults(0);
-        if !config.is_null() {
-            // SAFETY: the header's conventions, and any bytes are valid as its fields.
-            given = unsafe { read_sized(config, given, "config") }?;
-        }
+        // SAFETY: the header's conventions, and any bytes are valid as its fields.
+        let given = unsafe { read_or_default(config, tw_cuda_config::defaults(0)) }?;
         let config = Config {
             pinned_slots: given.pinned_slots,
             outbox_slot_bytes: given.outbox_slot_bytes,
@@ -117,10 +108,8 @@ pub unsafe extern "C" fn tw_add_cuda(
             outboxes: given.outboxes,
             events: given.events,
         };
-        Ok(it
-            .endpoint
-            .add_cuda_with(ordinal as usize, &config)
-            .map(drop)?)
+        it.endpoint.add_cuda_with(ordinal as usize, &config)?;
+        Ok(())
     })
 }
 
@@ -158,7 +147,7 @@ pub unsafe extern "C" fn tw_post_receive_cuda(
 }
 
 /// Makes a second buffer for the bytes of one in GPU memory, whose requests follow `stream`
-/// instead. It takes constant time, and keeps the first alive.
+/// instead. It takes constant time, and keeps the first's memory alive.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_buffer_on_stream(
     original: tw_buffer,
@@ -166,7 +155,11 @@ pub unsafe extern "C" fn tw_buffer_on_stream(
     buffer: Option<&mut MaybeUninit<tw_buffer>>,
 ) -> tw_result {
     call(|| {
-        let held = Held::find(original)?;
+        let mut held = Held::find(original)?;
+        // A chain of aliases would keep them all, and dropping it would recurse.
+        if let Owner::Alias(original, _) = &held.owner {
+            held = original.clone();
+        }
         let on_host = || fail(TW_ERROR_HANDLE, "the buffer is not in a GPU's memory");
         // SAFETY: the caller keeps the stream.
         let pointer = held

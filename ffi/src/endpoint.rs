@@ -8,26 +8,20 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use rustix::time::{ClockId, clock_gettime};
-use tensorway::{Config, Endpoint, RequestId, Sleep};
+use tensorway::{Config, Endpoint, RequestId};
 
 use crate::arguments::{give, required};
 use crate::config::{read_config, tw_config};
 use crate::error::tw_result::TW_ERROR_BUSY;
 use crate::error::{Outcome, call, fail, tw_result};
 use crate::handles::{Handles, Object};
-use crate::request::Names;
+use crate::names::Names;
+use crate::time::{Deadline, origin, timeout_ms_of, tw_deadline};
 
 /// One process's end of all its connections. It has no thread: messages move inside its calls.
 pub type tw_endpoint = u64;
-
-/// Nanoseconds on CLOCK_MONOTONIC.
-pub type tw_deadline = u64;
-
-/// The deadline that never comes.
-pub const TW_FOREVER: tw_deadline = u64::MAX;
 
 static ENDPOINTS: Handles<Guarded, { 1 << 14 }> = Handles::new();
 
@@ -35,35 +29,31 @@ static ENDPOINTS: Handles<Guarded, { 1 << 14 }> = Handles::new();
 pub(crate) struct State {
     pub endpoint: Endpoint,
     pub names: Names,
-    pub config: Config,
     /// Reused by each wait for any of several requests.
     pub ids: Vec<RequestId>,
-    /// What the last reports point to.
+    pub texts: Texts,
+    /// When CLOCK_MONOTONIC was zero, so that a deadline converts without reading a clock.
+    origin: Instant,
+}
+
+/// What the reports that have been given point to.
+#[derive(Default)]
+pub(crate) struct Texts {
     pub link_name: CString,
     pub report: CString,
     pub listening: Vec<CString>,
-    /// When CLOCK_MONOTONIC was zero, so that a deadline converts without reading a clock.
-    origin: Instant,
+}
+
+/// What has to last of an endpoint's state while a flow has the endpoint.
+pub(crate) struct Rest {
+    names: Names,
+    texts: Texts,
 }
 
 impl State {
     #[inline]
     pub fn deadline(&self, deadline: tw_deadline) -> Deadline {
         Deadline(self.origin, deadline)
-    }
-}
-
-/// It is converted only by a call that has to wait, which a small send does not.
-#[derive(Clone, Copy)]
-pub(crate) struct Deadline(pub Instant, pub tw_deadline);
-
-impl From<Deadline> for Option<Instant> {
-    #[inline]
-    fn from(Deadline(origin, deadline): Deadline) -> Self {
-        if deadline == TW_FOREVER {
-            return None;
-        }
-        origin.checked_add(Duration::from_nanos(deadline))
     }
 }
 
@@ -83,15 +73,12 @@ impl Object for Guarded {
 }
 
 impl Guarded {
-    fn new(endpoint: Endpoint, Rest { names, config }: Rest) -> Self {
+    fn new(endpoint: Endpoint, Rest { names, texts }: Rest) -> Self {
         let state = State {
             endpoint,
             names,
-            config,
             ids: Vec::new(),
-            link_name: CString::default(),
-            report: CString::default(),
-            listening: Vec::new(),
+            texts,
             origin: origin(),
         };
         Self {
@@ -105,10 +92,10 @@ impl Guarded {
         let State {
             endpoint,
             names,
-            config,
+            texts,
             ..
         } = guarded.state.into_inner();
-        (endpoint, Rest { names, config })
+        (endpoint, Rest { names, texts })
     }
 
     #[inline(always)]
@@ -150,6 +137,20 @@ pub(crate) fn with_endpoint(
     })
 }
 
+/// [`with_endpoint`] for a function that gives one value, through the argument called `name`.
+#[inline(always)]
+pub(crate) fn answer<T>(
+    handle: tw_endpoint,
+    output: Option<&mut MaybeUninit<T>>,
+    name: &str,
+    body: impl FnOnce(&mut State) -> Outcome<T>,
+) -> tw_result {
+    with_endpoint(handle, |it| {
+        required(output, name)?.write(body(it)?);
+        Ok(())
+    })
+}
+
 /// # Safety
 ///
 /// As for [`read_config`].
@@ -162,34 +163,23 @@ pub(crate) unsafe fn create(
     call(|| {
         let output = required(output, "endpoint")?;
         // SAFETY: the caller's.
-        let mut config = unsafe { read_config(config) }?;
-        let endpoint = make(config.clone())?;
-        config.limits = endpoint.limits();
-        let names = Names::new(SERIALS.fetch_add(1, Relaxed));
-        output.write(ENDPOINTS.insert(|| Guarded::new(endpoint, Rest { names, config }))?);
+        let endpoint = make(unsafe { read_config(config) }?)?;
+        let rest = Rest {
+            names: Names::new(SERIALS.fetch_add(1, Relaxed)),
+            texts: Texts::default(),
+        };
+        output.write(ENDPOINTS.insert(|| Guarded::new(endpoint, rest))?);
         Ok(())
     })
 }
 
-/// When CLOCK_MONOTONIC was zero.
-pub(crate) fn origin() -> Instant {
-    // Each reading is late by the time between its two clocks, so the earliest is the best.
-    let origin = || {
-        let elapsed = Duration::from_nanos(tw_now());
-        Instant::now() - elapsed
-    };
-    origin().min(origin())
-}
-
-/// What has to last of an endpoint's state while a flow has the endpoint.
-pub(crate) struct Rest {
-    names: Names,
-    config: Config,
-}
-
-/// Spends an endpoint's handle, and gives its parts.
+/// Spends the handle of an endpoint that is neither inside a call nor lent by a flow.
 pub(crate) fn take_over(handle: tw_endpoint) -> Outcome<(Endpoint, Rest)> {
-    ENDPOINTS.get(handle)?.enter()?;
+    let guarded = ENDPOINTS.get(handle)?;
+    if Arc::strong_count(&guarded) > 1 {
+        return Err(fail(TW_ERROR_BUSY, "the endpoint is only lent by its flow"));
+    }
+    guarded.enter()?;
     ENDPOINTS.remove(handle).map(Guarded::into_parts)
 }
 
@@ -206,7 +196,7 @@ pub(crate) fn lend(
             let (endpoint, rest) = parts.take().expect("it is made once");
             Guarded::new(endpoint, rest)
         })?;
-        // Another count, so that the endpoint survives a borrower that destroys its handle.
+        // Another count, which marks it as lent, and keeps it if a panic spends its handle.
         let guarded = Arc::clone(&*ENDPOINTS.get(handle)?);
         borrow(handle);
         drop(ENDPOINTS.remove(handle));
@@ -219,13 +209,6 @@ pub(crate) fn lend(
     // SAFETY: the place has been read from, and so holds nothing.
     unsafe { std::ptr::write(endpoint, back) };
     (rest, outcome)
-}
-
-/// The present time, to add a timeout to.
-#[unsafe(no_mangle)]
-pub extern "C" fn tw_now() -> tw_deadline {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
 }
 
 /// Joins the job that `tensorway run`, `mpiexec`, `srun` or `torchrun` has started, or that the
@@ -241,7 +224,7 @@ pub unsafe extern "C" fn tw_endpoint_join(
 }
 
 /// Makes an endpoint outside any job, which gets its peers from tw_listen(), tw_connect() and
-/// tw_add_peer(). `config` may be null.
+/// tw_add_peer().
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_endpoint_new(
     config: *const tw_config,
@@ -264,10 +247,7 @@ pub extern "C" fn tw_endpoint_close(endpoint: tw_endpoint, deadline: tw_deadline
 /// to a second, and says nothing about delivery.
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_endpoint_destroy(endpoint: tw_endpoint) -> tw_result {
-    call(|| {
-        ENDPOINTS.get(endpoint)?.enter()?;
-        ENDPOINTS.remove(endpoint).map(drop)
-    })
+    call(|| take_over(endpoint).map(drop))
 }
 
 /// Does a bounded amount of whatever work is ready. `has_worked` may be null.
@@ -288,9 +268,8 @@ pub extern "C" fn tw_descriptor(
     endpoint: tw_endpoint,
     descriptor: Option<&mut MaybeUninit<c_int>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        required(descriptor, "descriptor")?.write(it.endpoint.as_fd().as_raw_fd());
-        Ok(())
+    answer(endpoint, descriptor, "descriptor", |it| {
+        Ok(it.endpoint.as_fd().as_raw_fd())
     })
 }
 
@@ -301,22 +280,9 @@ pub extern "C" fn tw_prepare_sleep(
     endpoint: tw_endpoint,
     timeout_ms: Option<&mut MaybeUninit<c_int>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        required(timeout_ms, "timeout_ms")?.write(timeout_ms_of(it.endpoint.prepare_sleep()));
-        Ok(())
+    answer(endpoint, timeout_ms, "timeout_ms", |it| {
+        Ok(timeout_ms_of(it.endpoint.prepare_sleep()))
     })
-}
-
-/// A sleep's length as poll(2) takes it.
-pub(crate) fn timeout_ms_of(sleep: Sleep) -> c_int {
-    match sleep {
-        Sleep::No => 0,
-        Sleep::Indefinitely => -1,
-        Sleep::Until(time) => {
-            let left = time.saturating_duration_since(Instant::now()).as_nanos();
-            left.div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX)
-        }
-    }
 }
 
 #[cfg(test)]

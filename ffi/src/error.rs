@@ -9,10 +9,11 @@ use std::mem::MaybeUninit;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use tensorway::flow::Failure;
-use tensorway::{CloseError, Error, LayoutError, LeaseError, Refused, SetupError};
+use tensorway::{BootstrapError, CloseError, Error, LayoutError, LeaseError, Refused, SetupError};
 
 use crate::arguments::write_sized;
-use crate::connection::{name_peer, tw_cause, tw_peer};
+use crate::connection::{tw_cause, tw_peer};
+use crate::names::name_peer;
 
 const MESSAGE_BYTES_MAX: usize = 511;
 
@@ -28,7 +29,7 @@ pub enum tw_result {
     TW_ERROR_ARGUMENT = -1,
     /// A handle is zero, spent, of another kind, or another endpoint's.
     TW_ERROR_HANDLE = -2,
-    /// The endpoint is inside another call.
+    /// The endpoint or the flow is inside another call.
     TW_ERROR_BUSY = -3,
     /// A table or a pool is full. The message names the limit.
     TW_ERROR_FULL = -4,
@@ -107,9 +108,10 @@ thread_local! {
 fn set_message(message: impl Display) {
     MESSAGE.with_borrow_mut(|text| {
         let mut room = &mut text[..MESSAGE_BYTES_MAX];
-        // A longer message is cut.
+        // A longer message is cut, after a whole character.
         let _ = write!(room, "{message}");
-        let end = MESSAGE_BYTES_MAX - room.len();
+        let written = MESSAGE_BYTES_MAX - room.len();
+        let end = str::from_utf8(&text[..written]).map_or_else(|cut| cut.valid_up_to(), str::len);
         text[end] = 0;
     });
 }
@@ -225,7 +227,10 @@ impl From<SetupError> for Stop {
         match error {
             SetupError::Engine(error) => error.into(),
             SetupError::Cuda(error) => error.into(),
-            SetupError::System(_) => fail(TW_ERROR_SYSTEM, error),
+            SetupError::System(_)
+            | SetupError::Bootstrap(BootstrapError::TooManyOpenFiles { .. }) => {
+                fail(TW_ERROR_SYSTEM, error)
+            }
             SetupError::NoLink(_) => fail(TW_ERROR_HANDLE, error),
             SetupError::TableMemory { .. }
             | SetupError::SmallFrames(_)

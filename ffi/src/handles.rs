@@ -5,12 +5,14 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::error::tw_result::{TW_ERROR_FULL, TW_ERROR_HANDLE};
+use crate::error::tw_result::{TW_ERROR_BUSY, TW_ERROR_FULL, TW_ERROR_HANDLE};
 use crate::error::{Outcome, Stop, fail};
 
 /// A handle is a generation, a kind and an index, from the top down.
 const GENERATION: u64 = 1 << 32;
 const KIND_SHIFT: u32 = 24;
+/// In a slot's handle, above every kind: calls on its object are refused for now.
+const BARRED: u64 = 1 << 31;
 
 /// What C has handles to.
 pub(crate) trait Object: Send + Sync {
@@ -83,11 +85,19 @@ impl<T: Object, const CAPACITY: usize> Handles<T, CAPACITY> {
         let slot = &self.slots[handle as usize % CAPACITY];
         let object = slot.object.load(Acquire);
         if slot.handle.load(Relaxed) != handle || object.is_null() {
-            return Err(stale(T::NAME));
+            return Err(slot.refuse(handle));
         }
         // SAFETY: the slot holds a count, and this is not dropped. The header forbids a release
         // during another call on the same handle.
         Ok(ManuallyDrop::new(unsafe { Arc::from_raw(object) }))
+    }
+
+    /// Refuses every call on a live handle while `body` runs, which costs other calls no check.
+    pub fn bar_during(&self, handle: u64, body: impl FnOnce()) {
+        let slot = &self.slots[handle as usize % CAPACITY];
+        slot.handle.store(handle | BARRED, Relaxed);
+        body();
+        slot.handle.store(handle, Relaxed);
     }
 
     pub fn remove(&self, handle: u64) -> Outcome<Arc<T>> {
@@ -104,9 +114,16 @@ impl<T: Object, const CAPACITY: usize> Handles<T, CAPACITY> {
     }
 }
 
-#[cold]
-#[inline(never)]
-fn stale(name: &str) -> Stop {
-    let message = format_args!("the {name} handle is zero, released, or of another kind");
-    fail(TW_ERROR_HANDLE, message)
+impl<T: Object> Slot<T> {
+    #[cold]
+    #[inline(never)]
+    fn refuse(&self, handle: u64) -> Stop {
+        let name = T::NAME;
+        if self.handle.load(Relaxed) == handle | BARRED {
+            let message = format_args!("the {name} cannot be used inside this callback");
+            return fail(TW_ERROR_BUSY, message);
+        }
+        let message = format_args!("the {name} handle is zero, released, or of another kind");
+        fail(TW_ERROR_HANDLE, message)
+    }
 }

@@ -23,5 +23,7 @@ mod link;
 mod machine;
 mod memory;
 mod message;
+mod names;
 mod report;
 mod request;
+mod time;

@@ -8,10 +8,11 @@ use tensorway::link::{ForeignLink, Link, LinkEvent, Progress, Terms, Time};
 use tensorway::{Buffer, Cause, SetupError, Violation};
 
 use crate::arguments::{read_sized, required};
-use crate::connection::{name_peer, tw_cause, tw_peer};
-use crate::endpoint::{tw_endpoint, with_endpoint};
+use crate::connection::{tw_cause, tw_peer};
+use crate::endpoint::{answer, tw_endpoint};
 use crate::error::tw_result::TW_ERROR_HANDLE;
 use crate::error::{fail, tw_result};
+use crate::names::name_peer;
 
 /// A link that has been added to an endpoint.
 pub type tw_link = u64;
@@ -203,8 +204,7 @@ pub unsafe extern "C" fn tw_add_link(
     table: *const tw_link_table,
     link: Option<&mut MaybeUninit<tw_link>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        let link = required(link, "link")?;
+    answer(endpoint, link, "link", |it| {
         // SAFETY: the header's conventions, and zeros are valid as every field.
         let mut table = unsafe { read_sized(table, std::mem::zeroed(), "table") }?;
         required(table.peek, "peek")?;
@@ -221,8 +221,7 @@ pub unsafe extern "C" fn tw_add_link(
         })?;
         let added = it.endpoint.link_mut::<TableLink>(index);
         added.ok_or(SetupError::NoLink(index.0))?.table.destroy = destroy;
-        link.write(it.names.name_link(index));
-        Ok(())
+        Ok(it.names.name_link(index))
     })
 }
 
@@ -234,28 +233,13 @@ pub extern "C" fn tw_add_peer(
     link: tw_link,
     peer: Option<&mut MaybeUninit<tw_peer>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
-        let stale = || {
-            fail(
-                TW_ERROR_HANDLE,
-                "the link handle is not one of this endpoint's",
-            )
-        };
-        let (index, output) = (
-            it.names.find_link(link).ok_or_else(stale)?,
-            required(peer, "peer")?,
-        );
+    answer(endpoint, peer, "peer", |it| {
+        let stale = || fail(TW_ERROR_HANDLE, "the link handle is not this endpoint's");
+        let index = it.names.find_link(link).ok_or_else(stale)?;
         let peer = it.endpoint.add_peer(index)?;
-        let slots = &mut it
-            .endpoint
-            .link_mut::<TableLink>(index)
-            .ok_or_else(stale)?
-            .slots;
-        slots.insert(
-            slots.partition_point(|&slot| slot < peer.slot()),
-            peer.slot(),
-        );
-        output.write(name_peer(peer));
-        Ok(())
+        let link = it.endpoint.link_mut::<TableLink>(index).ok_or_else(stale)?;
+        let place = link.slots.partition_point(|&slot| slot < peer.slot());
+        link.slots.insert(place, peer.slot());
+        Ok(name_peer(peer))
     })
 }

@@ -105,11 +105,8 @@ pub extern "C" fn tw_mappable_free(data: *mut c_void) -> tw_result {
 pub unsafe extern "C" fn tw_memory_register(data: *const c_void, bytes: usize) -> tw_result {
     call(|| {
         // SAFETY: the caller's promise.
-        let registration = unsafe { Registration::new(data.cast(), bytes) };
-        registrations().insert(
-            data.addr(),
-            registration.map_err(|error| invalid(format_args!("{error}")))?,
-        );
+        let registration = unsafe { Registration::new(data.cast(), bytes) }?;
+        registrations().insert(data.addr(), registration);
         Ok(())
     })
 }
@@ -135,10 +132,8 @@ pub extern "C" fn tw_pool_new(
     pool: Option<&mut MaybeUninit<tw_pool>>,
 ) -> tw_result {
     call(|| {
-        let (output, pool) = (
-            required(pool, "pool")?,
-            Pool::new(layers, pages, page_bytes)?,
-        );
+        let output = required(pool, "pool")?;
+        let pool = Pool::new(layers, pages, page_bytes)?;
         output.write(POOLS.insert(|| AnyPool::Host(pool))?);
         Ok(())
     })

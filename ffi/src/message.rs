@@ -5,11 +5,11 @@ use std::mem::MaybeUninit;
 
 use tensorway::{DType, Description, Envelope, Method, Outgoing, Pattern, Status};
 
-use crate::arguments::{array, required};
-use crate::connection::{find_peer, name_peer, tw_peer};
+use crate::arguments::{array, required, unknown_flags};
+use crate::connection::tw_peer;
 use crate::dlpack::Tensor;
-use crate::error::tw_result::TW_ERROR_UNSUPPORTED;
-use crate::error::{Outcome, Stop, fail, invalid};
+use crate::error::{Outcome, invalid};
+use crate::names::{find_peer, name_peer};
 
 /// The most dimensions that a shape has.
 pub const TW_DIMENSIONS_MAX: usize = 8;
@@ -167,12 +167,6 @@ pub struct tw_envelope {
     pub header_bytes: usize,
     /// The name or header. A zero byte follows it.
     pub header: [c_char; TW_HEADER_ROOM],
-}
-
-#[cold]
-pub(crate) fn unknown_flags(flags: u32) -> Stop {
-    let message = format_args!("the flags {flags:#x} hold one that this call does not know");
-    fail(TW_ERROR_UNSUPPORTED, message)
 }
 
 /// Converts `to`. A `tensor` gives the dtype and shape, unless `to` has its own.

@@ -5,11 +5,12 @@ use std::mem::MaybeUninit;
 
 use tensorway::{Kind, MemoryKind, Wait};
 
-use crate::arguments::{required, write_list, write_sized};
-use crate::connection::{find_peer, tw_peer};
-use crate::endpoint::{tw_endpoint, with_endpoint};
+use crate::arguments::{write_list, write_sized};
+use crate::connection::tw_peer;
+use crate::endpoint::{answer, tw_endpoint, with_endpoint};
 use crate::error::tw_result;
 use crate::message::{tw_method, tw_pattern};
+use crate::names::find_peer;
 
 /// Totals since the endpoint was made.
 #[repr(C)]
@@ -114,7 +115,7 @@ pub struct tw_pending {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct tw_paths {
-    /// The link that reaches the peer: "self", "shm", "tcp" or "foreign".
+    /// The link that reaches the peer: "self", "shm", "tcp", "verbs" or "foreign".
     pub link: *const c_char,
     /// All of this in words, with why each path is not faster and what the system has refused.
     pub text: *const c_char,
@@ -190,10 +191,9 @@ pub extern "C" fn tw_describe_pending(
     endpoint: tw_endpoint,
     text: Option<&mut MaybeUninit<*const c_char>>,
 ) -> tw_result {
-    with_endpoint(endpoint, |it| {
+    answer(endpoint, text, "text", |it| {
         let lines: String = it.endpoint.pending().map(|it| format!("{it}\n")).collect();
-        required(text, "text")?.write(keep(&mut it.report, lines));
-        Ok(())
+        Ok(keep(&mut it.texts.report, lines))
     })
 }
 
@@ -216,8 +216,8 @@ pub unsafe extern "C" fn tw_read_paths(
             }
         }
         let report = tw_paths {
-            link: keep(&mut it.link_name, found.link),
-            text: keep(&mut it.report, found.to_string()),
+            link: keep(&mut it.texts.link_name, found.link),
+            text: keep(&mut it.texts.report, found.to_string()),
             small_bytes_max: found.small_bytes_max as usize,
             large,
         };

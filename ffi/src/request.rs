@@ -3,15 +3,15 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use tensorway::link::LinkIndex;
 use tensorway::{Buffer, Completion, Memory, Outgoing, Queued, RequestId};
 
 use crate::arguments::{array, give, region, required};
 use crate::buffer::tw_buffer;
 use crate::counts::Held;
-use crate::endpoint::{State, tw_deadline, tw_endpoint, with_endpoint};
+use crate::endpoint::{State, tw_endpoint, with_endpoint};
 use crate::error::{AGAIN, Outcome, tw_result};
 use crate::message::{read_outgoing, read_pattern, tw_outgoing, tw_pattern, tw_status};
+use crate::time::tw_deadline;
 
 /// A send or a receive, from posting until it is collected. Its memory is in use for that long.
 pub type tw_request = u64;
@@ -28,48 +28,6 @@ pub struct tw_completion {
     pub status: tw_status,
 }
 
-/// Turns one endpoint's ids into handles and back. The engine checks an id's slot and generation,
-/// so scrambling both makes it refuse zero, claims for requests, and other endpoints' handles too.
-#[derive(Clone, Copy)]
-pub(crate) struct Names(u64);
-
-impl Names {
-    /// No slot has any of these bits.
-    const REQUEST: u64 = 1 << 31;
-    const CLAIM: u64 = 1 << 30;
-    const LINK: u64 = 1 << 29;
-
-    pub fn new(serial: u32) -> Self {
-        Self(u64::from(serial.wrapping_mul(0x9e37_79b9)) << 32 | Self::REQUEST)
-    }
-
-    #[inline]
-    pub fn of_claims(self) -> Self {
-        Self(self.0 | Self::CLAIM)
-    }
-
-    #[inline]
-    pub fn name(self, id: RequestId) -> u64 {
-        id.to_bits() ^ self.0
-    }
-
-    #[inline]
-    pub fn find(self, handle: u64) -> RequestId {
-        RequestId::from_bits(handle ^ self.0)
-    }
-
-    pub fn name_link(self, index: LinkIndex) -> u64 {
-        u64::from(index.0) ^ self.0 ^ Self::LINK
-    }
-
-    pub fn find_link(self, handle: u64) -> Option<LinkIndex> {
-        (handle ^ self.0 ^ Self::LINK)
-            .try_into()
-            .ok()
-            .map(LinkIndex)
-    }
-}
-
 impl State {
     #[inline(always)]
     fn post_send(
@@ -79,10 +37,8 @@ impl State {
         request: Option<&mut MaybeUninit<tw_request>>,
     ) -> Outcome {
         let request = required(request, "request")?;
-        request.write(
-            self.names
-                .name(self.endpoint.post_send(to, memory)?.into_id()),
-        );
+        let id = self.endpoint.post_send(to, memory)?.into_id();
+        request.write(self.names.name(id));
         Ok(())
     }
 
@@ -100,11 +56,8 @@ impl State {
     ) -> Outcome {
         let mut room = None;
         // SAFETY: the caller's.
-        self.post_send(
-            unsafe { read_outgoing(to, None, &mut room) }?,
-            memory,
-            request,
-        )
+        let to = unsafe { read_outgoing(to, None, &mut room) }?;
+        self.post_send(to, memory, request)
     }
 
     #[inline(always)]
@@ -115,10 +68,8 @@ impl State {
         request: Option<&mut MaybeUninit<tw_request>>,
     ) -> Outcome {
         let (from, request) = (read_pattern(from)?, required(request, "request")?);
-        request.write(
-            self.names
-                .name(self.endpoint.post_receive(from, memory)?.into_id()),
-        );
+        let id = self.endpoint.post_receive(from, memory)?.into_id();
+        request.write(self.names.name(id));
         Ok(())
     }
 
@@ -156,8 +107,8 @@ fn finish(completion: Completion<Buffer>, report: impl FnOnce(tw_status)) -> Out
         status,
         error,
     } = completion;
-    // The buffer goes first, because its deleter may make calls that replace the last error.
-    // Any other is a region or a pointer, which owns nothing, and a drop through a pointer would copy it all.
+    // A `tw_buffer` goes first, because its deleter may make calls that replace the last error.
+    // Other memory owns nothing, and is forgotten because its erased drop would copy it.
     drop(buffer.downcast::<Held>().map_err(std::mem::forget));
     report(status.map(Into::into).unwrap_or_default());
     error.map_or(Ok(()), |error| Err(error.into()))

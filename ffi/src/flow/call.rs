@@ -160,11 +160,10 @@ pub unsafe extern "C" fn tw_call_describe(
             return Ok(it.result(result)?.describe(meta)?);
         };
         results.describe(result, meta)?;
-        Ok(if allocates {
-            results.allocate(result)
-        } else {
-            Ok(())
-        }?)
+        if allocates {
+            results.allocate(result)?;
+        }
+        Ok(())
     };
     // SAFETY: the header's conventions.
     unsafe { with_call(call, body) }
@@ -243,12 +242,14 @@ pub unsafe extern "C" fn tw_call_fail(
     code: u32,
     words: *const c_char,
 ) -> tw_result {
+    let body = |it: &mut Arguments<'_>| {
+        // SAFETY: the header's conventions.
+        let failure = unsafe { read_failure(code, words) }?;
+        it.result(result)?.fail(failure);
+        Ok(())
+    };
     // SAFETY: the header's conventions.
-    unsafe {
-        with_call(call, |it| {
-            read_failure(code, words).and_then(|why| it.result(result).map(|it| it.fail(why)))
-        })
-    }
+    unsafe { with_call(call, body) }
 }
 
 /// Keeps a result beyond its kernel, for another thread or a stream's callback to settle, which
@@ -303,10 +304,10 @@ struct Context(*mut c_void, Option<unsafe extern "C" fn(*mut c_void)>);
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: whoever gave the function has vouched for it.
-        self.1
-            .into_iter()
-            .for_each(|destroy| unsafe { destroy(self.0) });
+        if let Some(destroy) = self.1 {
+            // SAFETY: whoever gave the function has vouched for it.
+            unsafe { destroy(self.0) }
+        }
     }
 }
 

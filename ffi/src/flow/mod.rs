@@ -15,15 +15,17 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tensorway::Flow;
-use tensorway::flow::{Capacity, Settings};
+use tensorway::flow::{Capacity, Failure, Settings};
 
-use crate::arguments::{give, read_sized, required, write_sized};
-use crate::endpoint::{self, Deadline, Rest, timeout_ms_of, tw_deadline, tw_endpoint};
-use crate::error::tw_result::{TW_ERROR_BUSY, TW_ERROR_HANDLE};
-use crate::error::{Outcome, call, fail, tw_result};
+use crate::arguments::{
+    give, read_or_default, required, unknown_flags, unknown_setting, write_sized,
+};
+use crate::endpoint::{self, Rest, tw_endpoint};
+use crate::error::tw_result::{TW_ERROR_BUSY, TW_ERROR_HANDLE, TW_ERROR_SYSTEM};
+use crate::error::{Outcome, Stop, call, fail, invalid, tw_result};
 use crate::handles::{Handles, Object};
-use crate::message::unknown_flags;
 use crate::report::keep;
+use crate::time::{Deadline, origin, timeout_ms_of, tw_deadline};
 use table::Table;
 
 /// Tensors, the ops that wait for them, and perhaps an endpoint. One thread at a time uses it, and
@@ -61,52 +63,36 @@ pub struct tw_flow_config {
 
 impl tw_flow_config {
     fn defaults(struct_size: usize) -> Self {
-        let Settings {
-            capacity,
-            idle_bytes,
-            receive_bytes,
-            ..
-        } = Settings::default();
-        let Capacity {
-            values,
-            ops,
-            inputs,
-            transfers,
-        } = capacity;
+        let settings = Settings::default();
         Self {
             struct_size,
-            idle_bytes,
-            receive_bytes,
-            values,
-            ops,
-            inputs,
-            transfers,
+            idle_bytes: settings.idle_bytes,
+            receive_bytes: settings.receive_bytes,
+            values: settings.capacity.values,
+            ops: settings.capacity.ops,
+            inputs: settings.capacity.inputs,
+            transfers: settings.capacity.transfers,
             flags: 0,
             reserved: 0,
         }
     }
 
     fn settings(self) -> Outcome<Settings> {
-        let Self {
-            values,
-            ops,
-            inputs,
-            transfers,
-            flags,
-            ..
-        } = self;
-        if flags & !TW_NOT_MAPPABLE != 0 {
-            return Err(unknown_flags(flags));
+        if self.flags & !TW_NOT_MAPPABLE != 0 {
+            return Err(unknown_flags(self.flags));
+        } else if self.reserved != 0 {
+            return Err(unknown_setting("config"));
         }
         let mut settings = Settings::default();
         settings.capacity = Capacity {
-            values,
-            ops,
-            inputs,
-            transfers,
+            values: self.values,
+            ops: self.ops,
+            inputs: self.inputs,
+            transfers: self.transfers,
         };
-        (settings.idle_bytes, settings.mappable) = (self.idle_bytes, flags == 0);
+        settings.idle_bytes = self.idle_bytes;
         settings.receive_bytes = self.receive_bytes;
+        settings.mappable = self.flags & TW_NOT_MAPPABLE == 0;
         Ok(settings)
     }
 }
@@ -120,6 +106,9 @@ struct State {
     /// What this layer kept beside the endpoint, unless that is lent.
     rest: Cell<Option<Rest>>,
     report: RefCell<CString>,
+    /// The place of the device that `tw_flow_add_wgpu` has opened.
+    #[cfg(feature = "wgpu")]
+    wgpu: Cell<Option<tensorway::flow::Place>>,
 }
 
 // SAFETY: the header lets one thread at a time use a flow, and all its tensors are in its table.
@@ -166,6 +155,14 @@ fn with_flow(handle: tw_flow, body: impl FnOnce(&State) -> Outcome) -> tw_result
     )
 }
 
+/// A failure that is nothing but words says that the call's arguments do not suit it.
+fn refusal(failure: Failure) -> Stop {
+    match (failure.error(), failure.op(), failure.code()) {
+        (None, None, 0) => invalid(failure),
+        _ => failure.into(),
+    }
+}
+
 fn remove(handle: tw_flow) -> Outcome<State> {
     let busy = || fail(TW_ERROR_BUSY, "the flow is inside another call");
     if FLOWS.get(handle)?.depth.get() > 0 {
@@ -185,7 +182,7 @@ pub unsafe extern "C" fn tw_flow_config_init(
 }
 
 /// Makes a flow. Unless `endpoint` is zero it takes that over, and spends its handle, also if the
-/// system then refuses memory. Its peers' handles stay good. `config` may be null.
+/// result is TW_ERROR_SYSTEM. Its peers' handles stay good. `config` may be null.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_flow_new(
     endpoint: tw_endpoint,
@@ -193,29 +190,35 @@ pub unsafe extern "C" fn tw_flow_new(
     flow: Option<&mut MaybeUninit<tw_flow>>,
 ) -> tw_result {
     call(|| {
-        let (output, mut given) = (required(flow, "flow")?, tw_flow_config::defaults(0));
-        if !config.is_null() {
-            // SAFETY: the header's conventions, and any bytes are valid as its fields.
-            given = unsafe { read_sized(config, given, "config") }?;
-        }
+        let output = required(flow, "flow")?;
+        // SAFETY: the header's conventions, and any bytes are valid as its fields.
+        let given = unsafe { read_or_default(config, tw_flow_config::defaults(0)) }?;
         let settings = given.settings()?;
         let parts = (endpoint != 0).then(|| endpoint::take_over(endpoint));
         let (endpoint, rest) = parts.transpose()?.unzip();
+        let refused = |why| {
+            fail(
+                TW_ERROR_SYSTEM,
+                format_args!("the flow cannot be set up: {why}"),
+            )
+        };
         let state = State {
-            flow: Flow::with_settings(endpoint, settings)?,
+            flow: Flow::with_settings(endpoint, settings).map_err(refused)?,
             table: Table::new(),
             depth: Cell::new(0),
-            origin: endpoint::origin(),
+            origin: origin(),
             rest: Cell::new(rest),
             report: RefCell::default(),
+            #[cfg(feature = "wgpu")]
+            wgpu: Cell::new(None),
         };
         output.write(FLOWS.insert(|| state)?);
         Ok(())
     })
 }
 
-/// Waits for all ops and sends, closes the endpoint within its close timeout, and destroys the flow
-/// whatever came of that.
+/// Waits for all ops and sends, closes the endpoint, and destroys the flow whatever came of that.
+/// With an endpoint it gives up after 30 s, so call tw_flow_wait_all() first for longer work.
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_flow_close(flow: tw_flow) -> tw_result {
     // While it is still in the table, so that the ops that run meanwhile can use it.
@@ -286,8 +289,8 @@ pub extern "C" fn tw_flow_prepare_sleep(
     })
 }
 
-/// Calls `borrow` with a handle to the flow's endpoint, which is good until that returns. The flow
-/// may not be used meanwhile.
+/// Calls `borrow` with a handle to the flow's endpoint, which is good until that returns. Ending
+/// that handle is TW_ERROR_BUSY, and so meanwhile is any call on the flow or its tensors.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn tw_flow_with_endpoint(
     flow: tw_flow,
@@ -298,8 +301,10 @@ pub unsafe extern "C" fn tw_flow_with_endpoint(
         let borrow = required(borrow, "borrow")?;
         let rest = it.rest.take().ok_or(tensorway::Error::NoEndpoint)?;
         let lent = it.flow.with_endpoint(|endpoint| {
-            // SAFETY: the caller's.
-            endpoint::lend(endpoint, rest, |handle| unsafe { borrow(context, handle) })
+            endpoint::lend(endpoint, rest, |handle| {
+                // SAFETY: whoever gave the function has vouched for it.
+                FLOWS.bar_during(flow, || unsafe { borrow(context, handle) });
+            })
         });
         let (rest, outcome) = lent.ok_or(tensorway::Error::NoEndpoint)?;
         it.rest.set(Some(rest));
@@ -317,7 +322,11 @@ pub extern "C" fn tw_flow_add_cuda(
 ) -> tw_result {
     with_flow(flow, |it| {
         let output = required(place, "place")?;
-        tensorway::cuda::devices()?;
+        let count = tensorway::cuda::devices()?.len();
+        if ordinal as usize >= count {
+            let message = format_args!("there is no GPU {ordinal} among the {count} here");
+            return Err(invalid(message));
+        }
         output.write(it.flow.add_cuda(ordinal as usize)?.0.into());
         Ok(())
     })

@@ -9,10 +9,9 @@ use tensorway::{Refused, Tensor};
 use super::call::{Arguments, tw_call};
 use super::tensor::tw_tensor;
 use super::{State, tw_flow, with_flow};
-use crate::arguments::{array, array_mut, read_sized, required, text};
+use crate::arguments::{array, array_mut, read_sized, required, text, unknown_flags};
 use crate::error::{Outcome, Stop, call, last_failure, tw_result};
 use crate::handles::{Handles, Object};
-use crate::message::unknown_flags;
 
 /// A kind of op. It lasts as long as the process, and serves every flow and thread.
 pub type tw_op = u64;

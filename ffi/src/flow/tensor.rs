@@ -6,15 +6,15 @@ use std::mem::MaybeUninit;
 use tensorway::flow::{Failure, Meta, Place, Storage};
 use tensorway::{DType, Refused, Tensor};
 
-use super::{State, tw_flow, with_flow};
-use crate::arguments::{array, required, text};
+use super::{State, refusal, tw_flow, with_flow};
+use crate::arguments::{array, c_string, required};
 use crate::buffer::tw_buffer;
 use crate::counts::Held;
-use crate::endpoint::tw_deadline;
 use crate::error::{AGAIN, Outcome, invalid, tw_result};
 use crate::message::{
     TW_DIMENSIONS_MAX, read_dtype, read_outgoing, read_pattern, tw_outgoing, tw_pattern, tw_status,
 };
+use crate::time::tw_deadline;
 
 /// One reference to a tensor of a flow, which is pending, ready or failed. A chain is a tensor with
 /// no bytes. Release each handle, unless a call has taken it over.
@@ -120,12 +120,15 @@ pub(super) fn is_on_host(meta: impl Fn() -> Result<Meta, Failure>, dtype: u32) -
     }
 }
 
+/// Words in another encoding are no reason to lose a failure and its code.
+///
 /// # Safety
 ///
-/// `words` is a C string.
+/// As for [`c_string`].
 pub(super) unsafe fn read_failure(code: u32, words: *const c_char) -> Outcome<Failure> {
     // SAFETY: the caller's.
-    Ok(Failure::new(unsafe { text(words, "words") }?).with_code(code))
+    let words = unsafe { c_string(words, "words") }?.to_string_lossy();
+    Ok(Failure::new(words).with_code(code))
 }
 
 impl State {
@@ -192,9 +195,9 @@ pub extern "C" fn tw_tensor_wrap(
     tensor: Option<&mut MaybeUninit<tw_tensor>>,
 ) -> tw_result {
     make(flow, tensor, |it| {
-        Ok(it
-            .flow
-            .wrap(read_meta(meta)?, Storage::read_only(Held::find(buffer)?)?)?)
+        let meta = read_meta(meta)?;
+        let storage = Storage::read_only(Held::find(buffer)?).map_err(refusal)?;
+        it.flow.wrap(meta, storage).map_err(refusal)
     })
 }
 
@@ -362,12 +365,11 @@ pub unsafe extern "C" fn tw_chain(
     make(flow, chain, |it| {
         // SAFETY: the header's conventions.
         let all = unsafe { it.tensors(tensors, count, "tensors") }?;
-        Ok(if count == 0 {
-            it.flow.chain()
-        } else {
-            it.flow.join(all)
-        }?
-        .into())
+        let chain = match count {
+            0 => it.flow.chain(),
+            _ => it.flow.join(all),
+        };
+        Ok(chain?.into())
     })
 }
 

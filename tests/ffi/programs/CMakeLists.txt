@@ -37,6 +37,11 @@ program(graph graph.c tensorway)
 program(graph_ops graph_ops.cc tensorway)
 program(first_cc first.cc tensorway)
 
+# The sanitizer's allocator cannot work under a limit on addresses.
+program(scarcity scarcity.c tensorway)
+target_compile_options(scarcity PRIVATE -fno-sanitize=address)
+target_link_options(scarcity PRIVATE -fno-sanitize=address)
+
 find_path(DLPACK_INCLUDE dlpack/dlpack.h)
 if(DLPACK_INCLUDE)
   program(dlpack_real dlpack.c tensorway)

@@ -34,4 +34,18 @@ static inline bool is_filled(const void* data, size_t bytes, size_t seed) {
   return true;
 }
 
+#ifdef __cplusplus
+#include <tensorway.hpp>
+
+template <class Body>
+bool throws(tw_result result, const char* words, Body body) {
+  try {
+    body();
+  } catch (const tensorway::Error& error) {
+    return error.result() == result && *error.what() && strstr(error.what(), words);
+  }
+  return false;
+}
+#endif
+
 #endif

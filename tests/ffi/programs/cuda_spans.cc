@@ -1,5 +1,5 @@
 // GPU memory through the C++ owners, from an endpoint to itself.
-#include <tensorway.hpp>
+#include <tensorway_flow.hpp>
 
 #include "driver.h"
 
@@ -23,6 +23,16 @@ int main() {
   auto send = endpoint.post_send({endpoint.me(), 2}, Buffer::whole(CudaSpan(from + 1, 1024)));
   endpoint.post_receive({endpoint.me(), 2}, lease.on_stream(stream)).wait();
   CHECK(send.wait().length == 4096 && gpu_is_filled(lease.page(0, 0), 4096, 5));
+
+  // Each keeps only the lease alive. A chain of them all would overflow the stack as it ends.
+  Buffer alias = lease.on_stream(stream);
+  for (int round = 0; round < 200000; ++round) alias = alias.on_stream(stream);
+  size_t free_pages = pool.free_pages();
+  lease = {};
+  CHECK(pool.free_pages() == free_pages);
+  alias = {};
+  CHECK(pool.free_pages() == free_pages + 1);
+  CHECK(throws(TW_ERROR_ARGUMENT, "no GPU 99", [] { Flow::create().add_cuda(99); }));
 
   try {
     (void)endpoint.post_receive({endpoint.me(), 3}, CudaSpan(from, 1));

@@ -83,7 +83,9 @@ static void refusals_change_nothing(tw_op op) {
   tw_flow flow, other;
   tw_flow_config config;
   OK(tw_flow_config_init(&config, sizeof config));
-  config.ops = 1;
+  config.ops = config.reserved = 1;
+  GIVES(tw_flow_new(0, &config, &flow), TW_ERROR_UNSUPPORTED);
+  config.reserved = 0;
   OK(tw_flow_new(0, &config, &flow));
   OK(tw_flow_new(0, NULL, &other));
   tw_tensor inputs[3], first, second, value;
@@ -110,6 +112,9 @@ static void refusals_change_nothing(tw_op op) {
   tw_buffer buffer;
   uint32_t own[] = {1, 2, 3, 4};
   tw_memory memory = {own, sizeof own, 4, 0, NULL};
+  OK(tw_buffer_runs(&memory, (tw_run[]){{2, 2}, {0, 2}}, 2, &buffer));
+  REFUSES(tw_tensor_wrap(flow, &batches[0], buffer, &value), TW_ERROR_ARGUMENT, "contiguous");
+  OK(tw_buffer_release(buffer));
   OK(tw_buffer_whole(&memory, &buffer));
   OK(tw_tensor_wrap(flow, &batches[0], buffer, &value));
   OK(tw_buffer_release(buffer));

@@ -99,11 +99,33 @@ static void effects_keep_their_order_behind_kernels_that_finish_later(const Flow
   CHECK(log == "thread polled last" && doubled.item<float>() == 8);
 }
 
+static void a_failure_keeps_its_code_whatever_its_words(const Flow& flow) {
+  CHECK(fails(flow.apply([](Call) { throw Failure("no caf\xe9", 6); }), "no caf", 6));
+  std::string words;
+  while (words.size() < 600) words += "\xc3\xa9";
+  GIVES(tw_fail(7, words.c_str()), TW_ERROR_FAILED);
+  CHECK(tw_error_message() == words.substr(0, 510));
+}
+
+static void a_lent_endpoint_stays_the_flows(const Flow& flow) {
+  tw_paths paths = flow.with_endpoint([&](Endpoint& endpoint) {
+    tw_flow second;
+    REFUSES(tw_flow_new(endpoint.handle(), nullptr, &second), TW_ERROR_BUSY, "only lent");
+    GIVES(tw_endpoint_destroy(endpoint.handle()), TW_ERROR_BUSY);
+    CHECK(throws(TW_ERROR_BUSY, "inside this callback", [&] { flow.poll(); }));
+    GIVES(tw_flow_close(flow.handle()), TW_ERROR_BUSY);
+    return endpoint.paths(endpoint.me());
+  });
+  CHECK(!strcmp(paths.link, "self") && strlen(paths.text) > 0);
+}
+
 int main() {
   Flow flow = Flow::on(Endpoint::create());
   ops_run_in_place_unless_a_copy_is_kept(flow);
   exceptions_fail_results_and_every_op_is_destroyed(flow);
   effects_keep_their_order_behind_kernels_that_finish_later(flow);
+  a_failure_keeps_its_code_whatever_its_words(flow);
+  a_lent_endpoint_stays_the_flows(flow);
 
   Peer me = flow.with_endpoint([](Endpoint& endpoint) {
     endpoint.send({endpoint.me(), 1}, std::array{1.0f, 2.0f});

@@ -77,6 +77,9 @@ static tw_graph attention(void) {
   tw_graph_config config = {.struct_size = sizeof config, .outputs = &y, .output_count = 1};
   REFUSES(tw_graph_compile(flow, &config, &graph), TW_ERROR_ARGUMENT, "has no value");
   config.inputs = &x, config.input_count = 1, config.states = &cache, config.state_count = 1;
+  config.reserved = 1;
+  GIVES(tw_graph_compile(flow, &config, &graph), TW_ERROR_UNSUPPORTED);
+  config.reserved = 0;
   OK(tw_graph_compile(flow, &config, &graph));
   tw_tensor all[] = {x, y, cache.first, cache.next};
   for (size_t at = 0; at < 4; ++at) OK(tw_tensor_release(flow, all[at]));

@@ -20,16 +20,6 @@ static bool is(Tensor tensor, const std::vector<double>& expected) {
                     [](float x, double y) { return std::abs(x - y) < 1e-4; });
 }
 
-template <class Body>
-static bool throws(tw_result result, const char* words, Body body) {
-  try {
-    body();
-  } catch (const Error& error) {
-    return error.result() == result && strstr(error.what(), words);
-  }
-  return false;
-}
-
 static void each_function_is_the_one_that_it_names() {
   Tensor x = floats({}, {0.5}), y = floats({2}, {-2, 3});
   CHECK(is(-y, {2, -3}) && is(abs(y), {2, 3}) && is(relu(y), {0, 3}) && is(recip(x), {2}));
@@ -119,7 +109,7 @@ int main() {
     if (tw_flow_add_wgpu(flow.handle(), &place) == TW_ERROR_UNSUPPORTED) {
       return printf("no adapter: %s", tw_error_message()), 0;
     }
-    CHECK(place > 0);
+    CHECK(place > 0 && add_wgpu(flow) == place);
     ops_in_wgsl_run_or_say_why_not();
   }
   each_function_is_the_one_that_it_names();

@@ -10,16 +10,6 @@
 
 using namespace tensorway;
 
-template <class Call>
-static bool is_refused(Call call, tw_result result, const char* words) {
-  try {
-    call();
-  } catch (const Error& error) {
-    return error.result() == result && strstr(error.what(), words);
-  }
-  return false;
-}
-
 // Swaps ranks with the other of two, and says which link carried them.
 static std::string greet(Endpoint endpoint) {
   std::array<uint32_t, 1> mine{endpoint.rank()}, theirs{};
@@ -71,20 +61,20 @@ static void settings_choose_the_link() {
     return endpoint;
   });
   config.transport = 99;
-  CHECK(is_refused([&] { Endpoint::create(config); }, TW_ERROR_UNSUPPORTED, "99 is no transport"));
+  CHECK(throws(TW_ERROR_UNSUPPORTED, "99 is no transport", [&] { Endpoint::create(config); }));
 }
 
 static void ranks_meet_at_an_address() {
   auto address = "shm:tensorway-test-" + std::to_string(getpid()) + "-" + std::to_string(tw_now());
   both_greet_over("shm", [&](uint32_t rank) { return Endpoint::join_at(address, rank, 2); });
-  CHECK(is_refused([&] { Endpoint::join_at(address, 2, 2); }, TW_ERROR_ARGUMENT, "no rank 2"));
+  CHECK(throws(TW_ERROR_ARGUMENT, "no rank 2", [&] { Endpoint::join_at(address, 2, 2); }));
 }
 
 static void nobody_waits_for_a_rank_that_has_ended() {
   auto job = Job::create(2);
   job.announce_end(1);
-  CHECK(is_refused([&] { Endpoint::join(job, 0); }, TW_ERROR_SETUP, "ended"));
-  CHECK(is_refused([&] { job.environment(2); }, TW_ERROR_ARGUMENT, "no rank 2"));
+  CHECK(throws(TW_ERROR_SETUP, "ended", [&] { Endpoint::join(job, 0); }));
+  CHECK(throws(TW_ERROR_ARGUMENT, "no rank 2", [&] { job.environment(2); }));
 }
 
 static void a_listener_tells_its_port_and_keys_come_from_files() {
@@ -97,8 +87,9 @@ static void a_listener_tells_its_port_and_keys_come_from_files() {
   setenv("TENSORWAY_KEY", "secret", 1);
   auto server = Endpoint::create(from_file), client = Endpoint::create(from_environment);
   unlink(path);
-  CHECK(is_refused([&] { Endpoint::create(from_file); }, TW_ERROR_ARGUMENT, path));
-  CHECK(is_refused([] { Endpoint::create().listen("tcp:127.0.0.1:0"); }, TW_ERROR_SETUP, "key_file"));
+  CHECK(throws(TW_ERROR_ARGUMENT, path, [&] { Endpoint::create(from_file); }));
+  CHECK(throws(TW_ERROR_SETUP, "key_file",
+               [] { Endpoint::create().listen("tcp:127.0.0.1:0"); }));
 
   CHECK(server.listening().empty());
   server.listen("tcp:127.0.0.1:0");

@@ -16,22 +16,11 @@ constexpr bool are_move_only = (... && (std::is_nothrow_move_constructible_v<Typ
 static_assert(are_move_only<tw::Endpoint, tw::Request, tw::Claim, tw::Buffer, tw::Lease, tw::Pool,
                             tw::Mappable<float>>);
 
-template <class Call>
-static tw_result thrown_by(Call call) {
-  try {
-    call();
-  } catch (const tw::Error& error) {
-    CHECK(*error.what());
-    return error.result();
-  }
-  return TW_OK;
-}
-
 static void send_all(tw::Endpoint& endpoint, tw::Peer other) {
   tw::Mappable<float> values(LARGE);
   std::iota(values.begin(), values.end(), 0.0f);
   endpoint.post_send({other, 1}, values).wait();
-  GIVES(thrown_by([&] { endpoint.send({other, 2}, values); }), TW_ERROR_REJECTED);
+  CHECK(throws(TW_ERROR_REJECTED, "", [&] { endpoint.send({other, 2}, values); }));
 
   // Neither handle is kept, and the send goes on.
   tw_description name = tw::named("zeros");
@@ -83,8 +72,8 @@ static void destructors_end_requests(tw::Endpoint& endpoint) {
   {
     std::vector<char> doomed(8);
     tw::Request request = endpoint.post_receive({endpoint.me(), 0}, doomed);
-    GIVES(thrown_by([&] { request.wait(1ms); }), TW_ERROR_TIMED_OUT);
-    GIVES(thrown_by([&] { request.wait(std::chrono::steady_clock::now()); }), TW_ERROR_TIMED_OUT);
+    CHECK(throws(TW_ERROR_TIMED_OUT, "", [&] { request.wait(1ms); }));
+    CHECK(throws(TW_ERROR_TIMED_OUT, "", [&] { request.wait(std::chrono::steady_clock::now()); }));
     CHECK(request && !request.test());
     request = endpoint.post_receive({endpoint.me(), 0}, pool.lease(2));
     CHECK(endpoint.pending().size() == before + 1 && pool.free_pages() == 0);
@@ -94,10 +83,10 @@ static void destructors_end_requests(tw::Endpoint& endpoint) {
   tw::Request orphan;
   {
     tw::Endpoint brief = tw::Endpoint::create(), moved = std::move(brief);
-    GIVES(thrown_by([&] { brief.poll(); }), TW_ERROR_HANDLE);
+    CHECK(throws(TW_ERROR_HANDLE, "", [&] { brief.poll(); }));
     orphan = moved.post_receive({tw::any, tw::any}, pool.lease(1));
   }
-  GIVES(thrown_by([&] { orphan.wait(); }), TW_ERROR_HANDLE);
+  CHECK(throws(TW_ERROR_HANDLE, "", [&] { orphan.wait(); }));
   CHECK(pool.free_pages() == 2);
 }
 

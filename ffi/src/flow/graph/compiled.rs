@@ -6,11 +6,10 @@ use std::mem::MaybeUninit;
 use tensorway::graph::{Graph, StepReport};
 
 use super::{State, make, read_options, refusal, tw_flow, tw_tensor, with_flow};
-use crate::arguments::{array, read_sized, required, write_sized};
+use crate::arguments::{array, read_sized, required, unknown_flags, unknown_setting, write_sized};
 use crate::error::{Outcome, invalid, tw_result};
 use crate::flow::op::arrays;
 use crate::flow::tensor::tw_meta;
-use crate::message::unknown_flags;
 
 /// A compiled graph of one flow. A run plans and compiles nothing.
 pub type tw_graph = u64;
@@ -124,6 +123,9 @@ pub unsafe extern "C" fn tw_graph_compile(
             let states = array(config.states, config.state_count, "states")?;
             (config, inputs, outputs, states)
         };
+        if config.reserved != 0 {
+            return Err(unknown_setting("config"));
+        }
         let mut builder = Graph::builder().inputs(&inputs).outputs(&outputs);
         for state in states {
             builder = builder.state(&it.tensor(state.first)?, &it.tensor(state.next)?);

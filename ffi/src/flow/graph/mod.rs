@@ -12,10 +12,10 @@ use tensorway::graph::{Op, Options, Shape, Size};
 use tensorway::{Error, Tensor};
 
 use super::tensor::{make, read_place, tw_tensor};
-use super::{State, tw_flow, with_flow};
-use crate::arguments::{required, text};
-use crate::error::{Outcome, Stop, invalid, tw_result};
-use crate::message::{TW_DIMENSIONS_MAX, read_dtype, unknown_flags};
+use super::{State, refusal, tw_flow, with_flow};
+use crate::arguments::{required, text, unknown_flags};
+use crate::error::{Outcome, tw_result};
+use crate::message::{TW_DIMENSIONS_MAX, read_dtype};
 
 /// How many parameters a run of a graph can have.
 pub const TW_PARAMETERS_MAX: usize = 4;
@@ -95,14 +95,6 @@ fn read_options(flags: u32) -> Outcome<Options> {
         fusion: flags & TW_NO_FUSION == 0,
         reuse: flags & TW_NO_REUSE == 0,
     })
-}
-
-/// A failure that is nothing but words says that the call's arguments do not suit it.
-fn refusal(failure: Failure) -> Stop {
-    match (failure.error(), failure.op(), failure.code()) {
-        (None, None, 0) => invalid(failure),
-        _ => failure.into(),
-    }
 }
 
 type Recorded = Outcome<Result<Tensor, Failure>>;

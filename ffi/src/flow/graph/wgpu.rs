@@ -5,19 +5,23 @@ use std::ffi::c_char;
 use std::mem::MaybeUninit;
 use std::rc::Rc;
 
-use tensorway::Flow;
 use tensorway::flow::Place;
 
-use super::{make, read_shape, tw_flow, tw_shape, tw_tensor, with_flow};
+use super::{State, make, read_shape, tw_flow, tw_shape, tw_tensor, with_flow};
 use crate::arguments::{array, required, text};
 use crate::error::tw_result::TW_ERROR_UNSUPPORTED;
 use crate::error::{Outcome, fail, tw_result};
 
 #[cfg(feature = "wgpu")]
-fn open(flow: &Flow) -> Outcome<Place> {
+fn open(state: &State) -> Outcome<Place> {
+    if let Some(place) = state.wgpu.get() {
+        return Ok(place);
+    }
     let opened = tensorway::device::open_wgpu(None);
     let (device, queue) = opened.map_err(|why| fail(TW_ERROR_UNSUPPORTED, why))?;
-    Ok(flow.add_wgpu(&device, &queue)?)
+    let place = state.flow.add_wgpu(&device, &queue)?;
+    state.wgpu.set(Some(place));
+    Ok(place)
 }
 
 #[cfg(feature = "wgpu")]
@@ -33,7 +37,7 @@ fn shader(name: &str, source: &str, lanes: u32) -> Outcome<Rc<dyn Any>> {
 const ABSENT: &str = "this library was built without wgpu; build it with TENSORWAY_WGPU";
 
 #[cfg(not(feature = "wgpu"))]
-fn open(_: &Flow) -> Outcome<Place> {
+fn open(_: &State) -> Outcome<Place> {
     Err(fail(TW_ERROR_UNSUPPORTED, ABSENT))
 }
 
@@ -44,14 +48,15 @@ fn shader(_: &str, _: &str, _: u32) -> Outcome<Rc<dyn Any>> {
 
 /// Opens the fastest GPU through wgpu, or the first whose name contains WGPU_ADAPTER_NAME, as a place
 /// for graphs, receives and sends. Its tensors have no address, so read them after tw_tensor_to().
-/// With no adapter, or in a library that was built without wgpu, it is TW_ERROR_UNSUPPORTED.
+/// A later call gives the same place. With no adapter, or in a library that was built without wgpu,
+/// it is TW_ERROR_UNSUPPORTED.
 #[unsafe(no_mangle)]
 pub extern "C" fn tw_flow_add_wgpu(
     flow: tw_flow,
     place: Option<&mut MaybeUninit<u32>>,
 ) -> tw_result {
     with_flow(flow, |it| {
-        required(place, "place")?.write(open(&it.flow)?.0.into());
+        required(place, "place")?.write(open(it)?.0.into());
         Ok(())
     })
 }

@@ -11,7 +11,7 @@ use libtest_mimic::{Arguments, Trial};
 use site::{Site, missing_tool, output_of, run_ranks, run_ranks_with, skip, workspace};
 
 /// What each of `programs/` proves, and how many ranks it is started as.
-const PROGRAMS: [(&str, &str, u32); 14] = [
+const PROGRAMS: [(&str, &str, u32); 15] = [
     (
         "c_runs_a_graph_with_a_cache_between_a_receive_and_a_send",
         "graph",
@@ -33,6 +33,11 @@ const PROGRAMS: [(&str, &str, u32); 14] = [
     ("c_moves_layouts_and_leases", "layouts", 2),
     ("c_sees_peers_come_and_go", "connections", 2),
     ("misuse_is_an_error_and_structs_can_grow", "conventions", 1),
+    (
+        "too_little_memory_or_descriptors_is_an_error",
+        "scarcity",
+        1,
+    ),
     ("dlpack_works_without_its_header", "dlpack", 2),
     ("cpp_owners_end_what_they_hold", "owners", 2),
     ("cpp_brings_its_own_link_and_memory", "socket_link", 1),
