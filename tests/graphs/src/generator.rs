@@ -270,7 +270,7 @@ impl<'a> Generator<'a> {
                 Op::Input(_) => Array::random(shape.dtype, &sizes, &mut self.rng),
                 _ => apply(op, &inputs, parameters)?,
             };
-            // WGSL leaves a power of a negative number undefined.
+            // A negative number has a power only if rounding leaves the exponent whole.
             let is_power = matches!(op, Op::Binary(Binary::Pow));
             (!is_power || inputs[0].values.iter().all(|&it| it > 0.0)).then_some(())?;
             for value in array.values.iter_mut().filter(|_| is_noisy && rounds) {

@@ -79,12 +79,15 @@ fn casts_saturate_and_powers_take_any_base() -> Outcome {
             read::<u32>(&x.cast(DType::U32)?)?,
             [0, 0, 0, 3_000_000_000, u32::MAX]
         );
-        let bases = [-2.0_f32, -2.0, -2.0, 0.0, 0.0, 0.0, 1.0];
-        let exponents = [3.0_f32, -2.0, 0.5, 0.0, 2.0, -1.0, f32::INFINITY];
-        let powers = gpu
-            .tensor(&[7], &bases)?
-            .pow(&gpu.tensor(&[7], &exponents)?)?;
-        let expected = Vec::from_iter(bases.iter().zip(exponents).map(|(x, y)| x.powf(y)));
+        let sizes = [0.0, 0.5, 1.0, 2.0, 3.0, f32::INFINITY, f32::NAN];
+        let numbers = sizes.map(|it| [it, -it]).concat();
+        let (base, exponent) = (
+            gpu.tensor(&[14, 1], &numbers)?,
+            gpu.tensor(&[14], &numbers)?,
+        );
+        let powers = base.pow(&exponent)?;
+        let row = |&x: &f32| numbers.iter().map(move |&y| x.powf(y));
+        let expected = Vec::from_iter(numbers.iter().flat_map(row));
         assert_close(&read(&powers)?, &expected, 1e-5, "pow");
         Ok(())
     })

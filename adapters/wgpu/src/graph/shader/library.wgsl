@@ -121,9 +121,11 @@ fn unary_silu(x: F) -> F {
 fn binary_pow(x: F, y: F) -> F {
     let infinity = F(bitcast<f32>(opaque(0x7f800000u)));
     let of_zero = select(F(0.0), infinity, y < F(0.0));
-    let size = select(pow(abs(x), y), of_zero, x == F(0.0));
-    let of_whole = select(size, -size, fract(0.5 * y) == F(0.5));
-    let of_negative = select(F(bitcast<f32>(opaque(0x7fc00000u))), of_whole, floor(y) == y);
-    let power = select(size, of_negative, x < F(0.0));
-    return select(select(power, F(1.0), x == F(1.0)), F(1.0), y == F(0.0));
+    let size = select(select(pow(abs(x), y), of_zero, x == F(0.0)), F(1.0), abs(x) == F(1.0));
+    let signed = bitcast<F>(bitcast<U>(size) | (bitcast<U>(x) & U(0x80000000u)));
+    let of_whole = select(size, signed, fract(0.5 * y) == F(0.5));
+    let of_part = select(size, F(bitcast<f32>(opaque(0x7fc00000u))), (x < F(0.0)) & (x > -infinity));
+    let power = or_nan(select(of_part, of_whole, floor(y) == y), x, y);
+    let is_one = ((x == F(1.0)) & !is_nan(x)) | ((y == F(0.0)) & !is_nan(y));
+    return select(power, F(1.0), is_one);
 }
