@@ -69,13 +69,21 @@ struct FreePages {
     count: usize,
 }
 
+/// Collects without aborting, for a count that the caller has chosen.
+fn list<T>(items: impl ExactSizeIterator<Item = T>) -> io::Result<Box<[T]>> {
+    let mut list = Vec::new();
+    list.try_reserve_exact(items.len())?;
+    list.extend(items);
+    Ok(list.into())
+}
+
 impl FreePages {
-    fn all(count: usize) -> Mutex<Self> {
-        Mutex::new(Self {
-            pages: (0..count as u64).collect(),
-            places: (0..count).collect(),
+    fn all(count: usize) -> io::Result<Mutex<Self>> {
+        Ok(Mutex::new(Self {
+            pages: list((0..count).map(|page| page as u64))?,
+            places: list(0..count)?,
             count,
-        })
+        }))
     }
 
     fn put_at(&mut self, page: u64, place: usize) {
@@ -123,15 +131,16 @@ impl<T: Pod> Pool<T> {
         }
         let layer_len = pages.saturating_mul(page_len);
         let mut memory = Mappable::<T>::zeroed(layers.saturating_mul(layer_len))?;
+
         let start = memory.as_mut_ptr().expose_provenance();
         let origins = (0..layers).map(|layer| (start + layer * layer_len * size_of::<T>()) as u64);
         Ok(Self::of(Inner {
             allocations: vec![memory],
             home: Home::HOST,
-            origins: origins.collect(),
+            origins: list(origins)?,
             page_len,
             element_bytes: size_of::<T>() as u32,
-            free: FreePages::all(pages),
+            free: FreePages::all(pages)?,
         }))
     }
 }
@@ -148,18 +157,21 @@ impl<M: Memory + Sync> DevicePool<M> {
             let page_bytes = (page_len as u64).saturating_mul(regions[0].element_bytes.into());
             let pages = |layer: &Region| layer.view.length().checked_div(page_bytes);
             match regions.iter().map(pages).min().flatten() {
-                Some(pages @ 1..) => Ok((regions, pages)),
+                Some(pages @ 1..) => match FreePages::all(pages as usize) {
+                    Ok(free) => Ok((regions, free)),
+                    Err(error) => Err(format!("{pages} pages cannot be listed: {error}")),
+                },
                 _ => Err(format!("a layer has no page of {page_len} elements")),
             }
         });
         match regions {
-            Ok((regions, pages)) => Ok(Self::of(Inner {
+            Ok((regions, free)) => Ok(Self::of(Inner {
                 allocations: layers,
                 home: regions[0].home,
                 origins: Box::from_iter(regions.iter().map(|it| it.view.base().addr() as u64)),
                 page_len,
                 element_bytes: regions[0].element_bytes,
-                free: FreePages::all(pages as usize),
+                free,
             })),
             Err(reason) => Err(LayoutError {
                 allocations: layers,
