@@ -201,6 +201,9 @@ impl From<Failure> for Stop {
     #[cold]
     #[inline(never)]
     fn from(failure: Failure) -> Self {
+        if failure.is_undelivered() {
+            return undelivered(failure.error(), failure);
+        }
         let error = failure.error().unwrap_or(Error::Failed(failure.code()));
         let Self(result) = error.into();
         set_message(failure);
@@ -247,12 +250,16 @@ impl From<SetupError> for Stop {
 
 impl From<CloseError> for Stop {
     fn from(error: CloseError) -> Self {
-        let stop = fail(TW_ERROR_UNDELIVERED, &error);
-        if let CloseError::Undelivered(loss) = error {
-            LAST.set((TW_ERROR_UNDELIVERED, Some(loss), true));
-        }
-        stop
+        Failure::from(error).into()
     }
+}
+
+fn undelivered(loss: Option<Error>, words: Failure) -> Stop {
+    let stop = fail(TW_ERROR_UNDELIVERED, words);
+    if loss.is_some() {
+        LAST.set((TW_ERROR_UNDELIVERED, loss, true));
+    }
+    stop
 }
 
 impl From<LeaseError> for Stop {

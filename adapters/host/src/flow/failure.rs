@@ -27,6 +27,8 @@ enum Cause {
     Words(Cow<'static, str>),
     Panic(String),
     Reported(Peer, String),
+    /// With the loss of a peer, if that is why.
+    Undelivered(Option<Error>, String),
 }
 
 impl Failure {
@@ -53,8 +55,14 @@ impl Failure {
         match self.0.cause {
             Cause::Engine(error) => Some(error),
             Cause::Reported(..) => Some(Error::Failed(self.0.code)),
+            Cause::Undelivered(loss, _) => loss,
             _ => None,
         }
+    }
+
+    /// Whether it is a flow's [`CloseError`]: a completed send may not have been delivered.
+    pub fn is_undelivered(&self) -> bool {
+        matches!(self.0.cause, Cause::Undelivered(..))
     }
 
     /// The peer that sent this failure in place of a tensor.
@@ -136,6 +144,7 @@ impl fmt::Display for Failure {
         match &self.0.cause {
             Cause::Engine(error) => error.fmt(f),
             Cause::Words(words) => f.write_str(words),
+            Cause::Undelivered(_, words) => f.write_str(words),
             Cause::Panic(words) => write!(f, "panicked: {words}"),
             Cause::Reported(peer, words) if words.is_empty() => {
                 write!(f, "{peer} reported a failure with code {}", self.0.code)
@@ -200,6 +209,10 @@ impl From<SetupError> for Failure {
 
 impl From<CloseError> for Failure {
     fn from(error: CloseError) -> Self {
-        Self::new(error)
+        let loss = match error {
+            CloseError::Undelivered(loss) => Some(loss),
+            CloseError::TimedOut { .. } => None,
+        };
+        Self::of(Cause::Undelivered(loss, error.to_string()))
     }
 }

@@ -218,6 +218,18 @@ fn closing_finishes_the_work_that_was_dispatched_or_says_that_it_could_not() -> 
 }
 
 #[test]
+fn a_close_that_the_peer_never_answers_is_undelivered() -> Outcome {
+    let mut config = support::config();
+    config.close_timeout = std::time::Duration::from_millis(10);
+    let pair = support::Pair::new(config)?;
+    let flow = Flow::on(pair.client)?;
+    flow.send((pair.to_server, 0), flow.scalar(1_u32)?)?
+        .wait()?;
+    assert!(flow.close().is_err_and(|it| it.is_undelivered()));
+    Ok(())
+}
+
+#[test]
 fn a_send_that_is_cancelled_behind_another_sends_the_failure() -> Outcome {
     let [(first, to_second), (second, to_first)] = pair()?;
     let (slow, promise) = first.placeholder()?;
