@@ -6,7 +6,7 @@ use tensorway_core::graph::{
     ARENA, Kernel, Operation, Origin, Parameters, Plan, Step, Terms, View,
 };
 
-use crate::symbols::{Array, compute, head};
+use crate::symbols::{Array, compute, head, round};
 
 /// The smallest element.
 const CELL_BYTES: u64 = 2;
@@ -113,7 +113,13 @@ impl Machine<'_> {
         }
 
         let meta = step.output.shape.at(self.parameters);
-        let heads = head(step.kernel, &meta, &Vec::from_iter(&inputs)).values;
+        let heads = head(
+            step.kernel,
+            &meta,
+            &Vec::from_iter(&inputs),
+            self.parameters,
+        )
+        .values;
         let mut values = Vec::new();
         for (element, target) in targets.into_iter().enumerate() {
             let head = match step.kernel {
@@ -133,7 +139,8 @@ impl Machine<'_> {
                 };
                 values.push(compute(it.operation, it.dtype, operands));
             }
-            self.cells[target].fill(values.last().copied().unwrap_or(head));
+            let value = values.last().copied().unwrap_or(head);
+            self.cells[target].fill(round(meta.dtype(), value));
         }
     }
 }

@@ -74,11 +74,11 @@ impl Recording {
             8 => Op::Unary(input.pick(&Unary::ALL)),
             9 => Op::Cast(input.pick(&DType::ALL)),
             10 => Op::Softmax {
-                scale: 0.5,
+                scale: 0.5 + axis as f32,
                 is_causal: flag,
             },
             11 => Op::Normalize {
-                epsilon: 0.5,
+                epsilon: 0.5 + axis as f32,
                 is_centered: flag,
             },
             12 => Op::Rope {

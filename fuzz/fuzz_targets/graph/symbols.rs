@@ -22,15 +22,28 @@ impl Hasher for Mixer {
     }
 
     fn finish(&self) -> u64 {
-        self.0 | 1
+        self.0 >> 3 | 1 << 61
     }
 }
 
-/// Never zero.
+/// Never zero. The two highest bits are left to [`round`].
 fn symbol(parts: impl Hash) -> u64 {
     let mut mixer = Mixer(1);
     parts.hash(&mut mixer);
     mixer.finish()
+}
+
+/// What `dtype` can hold of a value. A bit marks the result, so that rounding it again does nothing.
+pub fn round(dtype: DType, value: u64) -> u64 {
+    let mark = match dtype {
+        DType::F16 => 1 << 62,
+        DType::BF16 => 1 << 63,
+        _ => return value,
+    };
+    match value & mark {
+        0 => symbol(value) | mark,
+        _ => value,
+    }
 }
 
 fn fold(values: impl Iterator<Item = u64>) -> u64 {
@@ -90,18 +103,32 @@ pub fn compute(operation: Operation, dtype: DType, operands: [u64; 2]) -> u64 {
         Operation::Unary(function, _) => symbol((function, dtype, x)),
         Operation::Binary(function, ..) => symbol((function, dtype, x, y)),
         Operation::Cast(_) => symbol((dtype, x)),
-        _ => x,
+        Operation::Round(narrow, _) => round(narrow, x),
+        Operation::Head | Operation::Load(_) => x,
     }
 }
 
 /// What a kernel gives for each element, unless it is a gather.
-pub fn head(kernel: Kernel, meta: &Meta, inputs: &[&Array]) -> Array {
+pub fn head(kernel: Kernel, meta: &Meta, inputs: &[&Array], parameters: &Parameters) -> Array {
+    let of_row = |index: &[u64], number: f32, flag: bool| {
+        let row = inputs[0].line(index, 0);
+        symbol((kernel.name(), number.to_bits(), flag, row, index))
+    };
     Array::new(meta, |index| match kernel {
         Kernel::Map | Kernel::Gather { .. } => 0,
         Kernel::Matmul => symbol((inputs[0].line(index, 0), inputs[1].line(index, 1))),
         Kernel::Reduce(it) => symbol((it, inputs[0].line(&[index, &[0][..]].concat(), 0))),
         Kernel::Custom(_) => symbol((index, fold(inputs.iter().flat_map(|it| it.values.clone())))),
-        _ => symbol((inputs[0].line(index, 0), index)),
+        Kernel::Softmax { scale, is_causal } => of_row(index, scale, is_causal),
+        Kernel::Normalize {
+            epsilon,
+            is_centered,
+        } => of_row(index, epsilon, is_centered),
+        Kernel::Rope {
+            base,
+            is_interleaved,
+            position,
+        } => symbol((of_row(index, base, is_interleaved), position.at(parameters))),
     })
 }
 
@@ -121,7 +148,8 @@ pub fn evaluate(graph: &Graph<'_>, parameters: &Parameters) -> Vec<Array> {
                 compute(operation, dtype, operands)
             })
         };
-        arrays.push(match *node.op() {
+        let run = |kernel| head(kernel, meta, &inputs, parameters);
+        let mut array = match *node.op() {
             Op::Input(_) => Array::new(meta, |index| symbol((number, index))),
             Op::Constant(_, value) => map(Operation::Constant(match dtype {
                 DType::F32 => (value as f32).to_bits(),
@@ -131,14 +159,30 @@ pub fn evaluate(graph: &Graph<'_>, parameters: &Parameters) -> Vec<Array> {
             Op::Binary(function) => map(Operation::Binary(function, 0, 0)),
             Op::Cast(_) => map(Operation::Cast(0)),
             Op::Broadcast(_) => map(Operation::Load(0)),
-            Op::Matmul => head(Kernel::Matmul, meta, &inputs),
-            Op::Custom(_, number) => head(Kernel::Custom(number), meta, &inputs),
-            Op::Softmax { .. } | Op::Normalize { .. } | Op::Rope { .. } => {
-                Array::new(meta, |index| symbol((inputs[0].line(index, 0), index)))
-            }
+            Op::Matmul => run(Kernel::Matmul),
+            Op::Custom(_, number) => run(Kernel::Custom(number)),
+            Op::Softmax { scale, is_causal } => run(Kernel::Softmax { scale, is_causal }),
+            Op::Normalize {
+                epsilon,
+                is_centered,
+            } => run(Kernel::Normalize {
+                epsilon,
+                is_centered,
+            }),
+            Op::Rope {
+                base,
+                is_interleaved,
+                position,
+            } => run(Kernel::Rope {
+                base,
+                is_interleaved,
+                position,
+            }),
             Op::Reshape(_) => Array::of(meta, inputs[0].values.clone()),
             op => Array::new(meta, |index| pick(op, &inputs, index, parameters)),
-        });
+        };
+        (array.values.iter_mut()).for_each(|it| *it = round(meta.dtype(), *it));
+        arrays.push(array);
     }
     arrays
 }

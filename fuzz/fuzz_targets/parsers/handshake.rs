@@ -1,4 +1,4 @@
-//! Stands between two ends of a handshake, and cuts, changes and replaces what they send.
+//! Stands between two ends of a handshake, and cuts, changes and replaces what either sends.
 //!
 //! An end must trust its peer exactly when the keys are equal and nothing that the proof covers
 //! was changed.
@@ -27,19 +27,19 @@ pub fn run(data: &[u8]) {
         return;
     };
     let (piece, same_key) = (usize::from(*piece % 64), choices & 1 == 0);
-    let me = Introduction { rank: Some(7) };
-    let key = |secret| Key::new(secret).unwrap();
-    let mut dialer = Handshake::new(key("one"), Role::Dialer, me);
-    let mut acceptor = Handshake::new(
-        key(if same_key { "one" } else { "two" }),
-        Role::Acceptor,
-        me,
-    );
-    let Some(Step::Prove(proof)) = deliver(&mut dialer, acceptor.greeting(), piece) else {
+    let roles = match choices & 4 {
+        0 => [Role::Dialer, Role::Acceptor],
+        _ => [Role::Acceptor, Role::Dialer],
+    };
+    let ranked = |rank| Introduction { rank: Some(rank) };
+    let key = |is_first| Key::new(if is_first { "one" } else { "two" }).unwrap();
+    let mut prover = Handshake::new(key(true), roles[0], ranked(7));
+    let mut checker = Handshake::new(key(same_key), roles[1], ranked(8));
+    let Some(Step::Prove(proof)) = deliver(&mut prover, checker.greeting(), piece) else {
         panic!("a true greeting was refused");
     };
 
-    let sent = [dialer.greeting(), &proof].concat();
+    let sent = [prover.greeting(), &proof].concat();
     let mut received = sent.clone();
     if choices & 2 == 0 {
         let changed = received.iter_mut().skip(usize::from(*offset));
@@ -48,11 +48,9 @@ pub fn run(data: &[u8]) {
         received.truncate(usize::from(*offset));
         received.extend(rest);
     }
-    let (greeting, proof) = received.split_at(received.len().min(dialer.greeting().len()));
-    let is_trusted = matches!(
-        deliver(&mut acceptor, greeting, piece),
-        Some(Step::Prove(_))
-    ) && matches!(deliver(&mut acceptor, proof, piece), Some(Step::Trust(_)));
+    let (greeting, proof) = received.split_at(received.len().min(prover.greeting().len()));
+    let is_trusted = matches!(deliver(&mut checker, greeting, piece), Some(Step::Prove(_)))
+        && matches!(deliver(&mut checker, proof, piece), Some(Step::Trust(it)) if it == ranked(7));
     // On a stream, what follows the proof is the link's.
     let is_intact = received == sent || (piece > 0 && received.starts_with(&sent));
     assert_eq!(is_trusted, same_key && is_intact);
