@@ -39,6 +39,9 @@ pub struct Cluster {
     pub(crate) network: Rc<RefCell<Network>>,
     engines: Vec<Option<Engine<Simulated>>>,
     links: Vec<Vec<LinkId>>,
+    connections: Vec<[Contact; 2]>,
+    /// Each node and peer that was disconnected at once, because the other node had no slot.
+    pub(crate) turned_away: Vec<(usize, Peer)>,
     turns: Vec<Turn>,
     now: Time,
 }
@@ -52,6 +55,8 @@ impl Cluster {
             network: Rc::default(),
             engines: Vec::new(),
             links: Vec::new(),
+            connections: Vec::new(),
+            turned_away: Vec::new(),
             turns: Vec::new(),
             now: Time(0),
         }
@@ -82,15 +87,25 @@ impl Cluster {
     pub fn connect(&mut self, nodes: [usize; 2], link: usize) -> Result<[Contact; 2], Error> {
         let first = self.attach(nodes[0], link)?;
         if nodes[0] == nodes[1] {
+            self.connections.push([first, first]);
             return Ok([first, first]);
         }
         let second = self.attach(nodes[1], link).inspect_err(|_| {
             self.engine(first.node)
                 .disconnect(first.peer)
                 .expect("the peer was just added");
+            self.turned_away.push((first.node, first.peer));
         })?;
         self.network.borrow_mut().join(first.end, second.end);
+        self.connections.extend([[first, second], [second, first]]);
         Ok([first, second])
+    }
+
+    /// The far side of the connection that `node` calls `peer`.
+    pub fn far_side(&self, node: usize, peer: Peer) -> Option<Contact> {
+        let mut all = self.connections.iter();
+        let [_, far] = all.find(|[near, _]| (near.node, near.peer) == (node, peer))?;
+        Some(*far)
     }
 
     fn attach(&mut self, node: usize, link: usize) -> Result<Contact, Error> {

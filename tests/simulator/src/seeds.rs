@@ -16,13 +16,14 @@ pub fn run_seeds(default: Range<u64>, simulate: fn(Choices) -> Coverage) -> (u64
     });
     let mut coverage = Coverage::new();
     for seed in seeds.clone() {
-        match std::panic::catch_unwind(|| simulate(Choices::seeded(seed))) {
-            Ok(reached) => coverage.extend(reached),
-            Err(_) => panic!(
-                "seed {seed} failed; repeat it with SIMULATOR_SEEDS={seed}..{}",
-                seed + 1
-            ),
-        }
+        let run = move || simulate(Choices::seeded(seed));
+        let Ok(reached) = std::panic::catch_unwind(run) else {
+            // A run may depend on what earlier ones left in the thread, so a new thread tries it alone.
+            let fails_alone = std::thread::spawn(run).join().is_err();
+            let (start, end) = (if fails_alone { seed } else { seeds.start }, seed + 1);
+            panic!("seed {seed} failed; repeat it with SIMULATOR_SEEDS={start}..{end}");
+        };
+        coverage.extend(reached);
     }
     (seeds.end - seeds.start, coverage)
 }

@@ -79,6 +79,7 @@ struct Entry {
 
 thread_local! {
     /// A flow's memory is lent for good, so each run uses the empty flows that earlier ones left.
+    /// The order of their free records, and what those still hold, can change how a run goes.
     static SPARE: RefCell<Vec<(Capacity, Flow<Simulated>)>> = const { RefCell::new(Vec::new()) };
 }
 

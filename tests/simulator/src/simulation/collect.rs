@@ -107,7 +107,7 @@ impl Simulation {
             return self.check_error(index, completion.error.expect("it has no message"));
         };
         let status = completion.status.expect("it has a message");
-        self.check_status(message, status);
+        self.check_status(message, request.kind, status);
         let outcome = if request.kind == Kind::Send {
             let (outcome, record) = (
                 completion.error.map_or(Ok(()), Err),
@@ -251,8 +251,11 @@ impl Simulation {
             .routes
             .iter()
             .find(|it| (it.to.node, it.to.peer) == (node, peer));
-        // With no route, the other node had no slot, and this one disconnected at once.
-        let Some(route) = route else { return true };
+        let Some(route) = route else {
+            let cause = Cause::Disconnected;
+            return self.cluster.turned_away.contains(&(node, peer))
+                && error == Error::PeerLost { peer, cause };
+        };
         let (here, there) = (&self.nodes[node], &self.nodes[route.from.node]);
         match error {
             Error::PeerLost {

@@ -168,14 +168,20 @@ impl Simulation {
         }
     }
 
-    pub(super) fn check_status(&self, message: usize, status: Status) {
+    pub(super) fn check_status(&self, message: usize, kind: Kind, status: Status) {
         let Message {
+            route,
             context,
             tag,
             length,
             failure,
             ..
         } = self.messages[message];
+        let side = match kind {
+            Kind::Send => self.routes[route].from,
+            _ => self.routes[route].to,
+        };
+        assert_eq!(status.peer, side.peer);
         assert_eq!(
             (status.context, status.tag, status.length, status.failure),
             (context, tag, length, failure)
@@ -183,7 +189,7 @@ impl Simulation {
     }
 
     pub(super) fn check_envelope(&self, message: usize, envelope: &Envelope) {
-        self.check_status(message, envelope.status);
+        self.check_status(message, Kind::Probe, envelope.status);
         let description = self.messages[message]
             .description
             .clone()

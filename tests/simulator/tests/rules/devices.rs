@@ -8,7 +8,7 @@ use tensorway_simulator::{
     Calls, Contact, FAILURE, GpuModel, Memory, Model, Traits, take_transitions,
 };
 
-use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, ONE_FRAME, Posted, Scene, bytes};
+use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, ONE_FRAME, Posted, Scene};
 
 pub const FIRST: DeviceId = DeviceId(0);
 const KINDS: [Traits; 2] = [Traits::HOST, Traits::DEVICE];
@@ -49,12 +49,9 @@ impl Scene {
         length: usize,
         traits: Traits,
     ) -> Posted {
-        let memory = self.behind_kernel(by, Memory::holding(bytes(length), traits), traits);
-        let id = self
-            .engine(by)
-            .send(&(by.peer, tag).into(), memory)
-            .unwrap();
-        Posted { node: by.node, id }
+        self.send_in(by, (by.peer, tag).into(), length, |scene, bytes| {
+            scene.behind_kernel(by, Memory::holding(bytes, traits), traits)
+        })
     }
 
     pub fn end_kernels(&mut self, of: Contact, traits: Traits) {

@@ -3,7 +3,8 @@
 use tensorway_core::{Cause, Error, Outgoing, Wait};
 use tensorway_simulator::Model;
 
-use crate::scene::{LARGE, LIMITS, Scene, bytes};
+use crate::ledger::bytes;
+use crate::scene::{LARGE, LIMITS, Scene};
 
 const GATHERS: Model = Model {
     gathers: true,
@@ -31,7 +32,8 @@ fn a_send_with_no_request_has_left_when_the_call_returns() {
     let (mut scene, a, b) = Scene::pair(LIMITS, GATHERS);
     let receive = scene.receive(b, b.peer);
     let to = Outgoing::new(a.peer, 0);
-    assert!(scene.engine(a).try_send(&to, &bytes(8)));
+    let message = scene.ledger.add_message(a, &to, 8);
+    assert!(scene.engine(a).try_send(&to, &bytes(message, 8)));
     scene.cluster.kill(a.node, true);
     assert_eq!(scene.length(receive), 8);
 }
@@ -59,7 +61,7 @@ fn a_caller_that_would_as_soon_post_is_refused_only_where_frames_are_gathered() 
     for model in [Model::FRAMES, GATHERS] {
         let (mut scene, a, _) = Scene::pair(LIMITS, model);
         let to = Outgoing::new(a.peer, 0);
-        let is_sent = scene.engine(a).try_send_unless_gathered(&to, &bytes(8));
+        let is_sent = scene.engine(a).try_send_unless_gathered(&to, &bytes(0, 8));
         assert_eq!(is_sent, !model.gathers);
     }
 }

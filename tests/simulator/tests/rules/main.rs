@@ -5,6 +5,7 @@ mod devices;
 mod direct;
 mod failure;
 mod gathering;
+mod ledger;
 mod matching;
 mod outbox;
 mod scale;

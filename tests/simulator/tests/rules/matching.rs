@@ -6,7 +6,8 @@ use tensorway_core::{
 };
 use tensorway_simulator::{Bounded, Heap, Memory, Model, Simulated, Traits};
 
-use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, ONE_FRAME, Scene, bytes};
+use crate::ledger::bytes;
+use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, ONE_FRAME, Scene};
 
 #[test]
 fn the_earliest_receive_that_fits_wins() {
@@ -217,7 +218,7 @@ fn messages_to_oneself_follow_the_same_rules() {
         let lengths = [LARGE, 0, 1000, 7];
         for length in lengths {
             engine
-                .send(&to, Memory::holding(bytes(length), Traits::HOST))
+                .send(&to, Memory::holding(bytes(0, length), Traits::HOST))
                 .unwrap();
         }
         for length in lengths {
@@ -231,7 +232,7 @@ fn messages_to_oneself_follow_the_same_rules() {
                 .unwrap()
                 .into_result()
                 .unwrap();
-            assert_eq!(*buffer.allocation().bytes(), bytes(length));
+            assert_eq!(*buffer.allocation().bytes(), bytes(0, length));
         }
     }
 }

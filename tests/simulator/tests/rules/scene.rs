@@ -6,6 +6,8 @@ use tensorway_core::{
 };
 use tensorway_simulator::{Choices, Cluster, Contact, GpuModel, Memory, Model, Simulated, Traits};
 
+use crate::ledger::{Ledger, bytes};
+
 pub const LIMITS: Limits = Limits {
     peers: 2,
     links: 2,
@@ -37,17 +39,22 @@ pub const LARGE: usize = 10_000;
 pub struct Posted {
     pub node: usize,
     pub id: RequestId,
+    number: Number,
+}
+
+/// Its place in the ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Number {
+    Message(usize),
+    Receive(usize),
 }
 
 pub struct Scene {
     pub cluster: Cluster,
+    pub ledger: Ledger,
     limits: Limits,
     gpus: Vec<GpuModel>,
     models: [Model; 2],
-}
-
-pub fn bytes(length: usize) -> Vec<u8> {
-    (0..length).map(|position| (position % 163) as u8).collect()
 }
 
 impl Scene {
@@ -61,6 +68,7 @@ impl Scene {
         let cluster = Cluster::new(Choices::seeded(1));
         let mut scene = Self {
             cluster,
+            ledger: Ledger::default(),
             limits,
             gpus: gpus.to_vec(),
             models: [model, MOVES],
@@ -91,11 +99,24 @@ impl Scene {
     }
 
     pub fn send_as(&mut self, by: Contact, to: Outgoing, length: usize, traits: Traits) -> Posted {
-        let id = self
-            .engine(by)
-            .send(&to, Memory::holding(bytes(length), traits))
-            .unwrap();
-        Posted { node: by.node, id }
+        self.send_in(by, to, length, |_, bytes| Memory::holding(bytes, traits))
+    }
+
+    /// Sends a new message, in the buffer that `hold` makes of its bytes.
+    pub fn send_in(
+        &mut self,
+        by: Contact,
+        to: Outgoing,
+        length: usize,
+        hold: impl FnOnce(&mut Self, Vec<u8>) -> Memory,
+    ) -> Posted {
+        let message = self.ledger.add_message(by, &to, length);
+        let memory = hold(self, bytes(message, length));
+        Posted {
+            node: by.node,
+            id: self.engine(by).send(&to, memory).unwrap(),
+            number: Number::Message(message),
+        }
     }
 
     pub fn receive(&mut self, by: Contact, pattern: impl Into<Pattern>) -> Posted {
@@ -111,15 +132,17 @@ impl Scene {
         Posted {
             node: by.node,
             id: self.engine(by).receive(pattern.into(), memory).unwrap(),
+            number: Number::Receive(self.ledger.add_receive()),
         }
     }
 
     /// Claims a message from the peer, and waits for its envelope.
     pub fn claim(&mut self, by: Contact) -> (Posted, Envelope) {
         let id = self.engine(by).claim(by.peer.into()).unwrap();
+        let (node, number) = (by.node, Number::Receive(self.ledger.add_receive()));
         self.settle();
         (
-            Posted { node: by.node, id },
+            Posted { node, id, number },
             self.engine(by).take_envelope(id).unwrap().unwrap(),
         )
     }
@@ -152,12 +175,15 @@ impl Scene {
     pub fn finish(&mut self, request: Posted) -> Result<Status, Error> {
         self.settle();
         let (buffer, status) = self.take(request).into_result()?;
-        assert!(
-            buffer
-                .allocation()
-                .bytes()
-                .starts_with(&bytes(status.length as usize))
-        );
+        let allocation = buffer.allocation();
+        let got = &allocation.bytes()[..status.length as usize];
+        match request.number {
+            Number::Message(message) => assert!(got == bytes(message, got.len())),
+            Number::Receive(receive) => {
+                let sender = self.cluster.far_side(request.node, status.peer).unwrap();
+                self.ledger.check(receive, sender, status, got);
+            }
+        }
         Ok(status)
     }
 

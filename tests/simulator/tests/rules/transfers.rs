@@ -4,7 +4,8 @@ use tensorway_core::link::{Method, Methods};
 use tensorway_core::{Error, Limits, Outgoing, Pattern, Wait};
 use tensorway_simulator::{Memory, Model, Traits};
 
-use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, Scene, bytes};
+use crate::ledger::bytes;
+use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, Scene};
 
 #[test]
 fn a_small_message_travels_with_its_envelope() {
@@ -91,7 +92,7 @@ fn a_long_message_fills_the_buffer_and_the_next_is_whole() {
                     capacity: 60
                 })
             );
-            assert_eq!(*completion.buffer.allocation().bytes(), bytes(60));
+            assert_eq!(*completion.buffer.allocation().bytes(), bytes(0, 60));
         }
     }
 }

@@ -3,7 +3,8 @@
 use tensorway_core::{Cause, Error, Pattern, Wait};
 use tensorway_simulator::{Memory, Model, Traits};
 
-use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, Scene, bytes};
+use crate::ledger::bytes;
+use crate::scene::{LARGE, LIMITS, MOVES, NO_CREDIT, Scene};
 
 #[test]
 fn a_withdrawn_request_leaves_no_trace() {
@@ -92,6 +93,6 @@ fn a_detached_receive_takes_its_message_and_drops_its_buffer() {
     assert!(!allocation.is_released());
     scene.send(a, 0, LARGE);
     scene.settle();
-    assert!(allocation.is_released() && *allocation.bytes() == bytes(LARGE));
+    assert!(allocation.is_released() && *allocation.bytes() == bytes(0, LARGE));
     assert_eq!(scene.engine(b).pending().next(), None);
 }
