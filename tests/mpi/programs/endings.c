@@ -39,20 +39,28 @@ static void killed(void) {
     puts("survived");
 }
 
-/* Jobs of one rank start with more and more private memory. Each must say so, until one has enough. */
-static void starved(const char *level) {
-    clearenv();
-    for (rlim_t bytes = 4 << 20, refusals = 0;; bytes += 1 << 20, refusals++) {
-        int status;
-        if (fork() == 0) {
-            CHECK(setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, bytes}) == 0);
-            begin("0", level);
-            exit(MPI_Finalize());
-        }
-        CHECK(wait(&status) > 0 && WIFEXITED(status) && bytes < 1 << 30);
-        if (WEXITSTATUS(status) == MPI_SUCCESS) return CHECK(refusals > 0);
-        CHECK(WEXITSTATUS(status) == MPI_ERR_NO_MEM || WEXITSTATUS(status) == MPI_ERR_OTHER);
+/* Whether a job of one rank starts in so much private memory. If not, it must end with an error. */
+static int starts_in(rlim_t bytes, const char *level) {
+    int status;
+    if (fork() == 0) {
+        clearenv();
+        CHECK(setrlimit(RLIMIT_DATA, &(struct rlimit){bytes, bytes}) == 0);
+        begin("0", level);
+        exit(MPI_Finalize());
     }
+    CHECK(wait(&status) > 0 && WIFEXITED(status));
+    status = WEXITSTATUS(status);
+    CHECK(status == MPI_SUCCESS || status == MPI_ERR_NO_MEM || status == MPI_ERR_OTHER);
+    return status == MPI_SUCCESS;
+}
+
+/* Finds the most memory that is too little, and tries the amounts just below it. */
+static void starved(const char *level) {
+    enum { STEP = 256 << 10 };
+    rlim_t most = 0;
+    for (rlim_t more = 1ul << 33; more >= STEP; more /= 2) most += starts_in(most + more, level) ? 0 : more;
+    CHECK(starts_in(most + 4 * STEP, level));
+    for (int steps = 4; steps < 64; steps++) CHECK(!starts_in(most - steps * STEP, level));
 }
 
 int main(int argc, char **argv) {
