@@ -13,7 +13,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use tensorway::{Endpoint, Guard, Handle as Shared};
+use tensorway::{Endpoint, Guard, Handle as Shared, SetupError};
 
 use crate::abi::{self, Handle};
 use crate::failure::{Failure, Result, fail};
@@ -211,11 +211,12 @@ pub fn start(thread_level: c_int) -> Result {
     if phase() != Phase::Unstarted {
         return Err(fail!(ERR_OTHER, "MPI can be initialized only once"));
     }
-    let endpoint = Endpoint::join().map_err(|error| fail!(ERR_OTHER, "{error}"))?;
+    let refused = |error: SetupError| fail!(ERR_OTHER, "{error}");
+    let endpoint = Endpoint::join().map_err(refused)?;
     // SAFETY: nothing else uses the owner in this phase, and only one thread may initialize.
     let owner = unsafe { &mut *GLOBAL.owner.get() };
     *owner = if thread_level == abi::THREAD_MULTIPLE {
-        Owner::Shared(Shared::new(endpoint).map_err(|error| fail!(ERR_OTHER, "{error}"))?)
+        Owner::Shared(Shared::new(endpoint).map_err(|error| refused(error.into()))?)
     } else {
         Owner::Alone(endpoint)
     };
