@@ -84,7 +84,10 @@ fn flatten(buffer: &Scattered<Held>) -> Vec<u8> {
 
 fn any_two_layouts_agree_with_a_naive_copy(role: Role) -> Outcome {
     // Credit for all the small ones, since one that was held would go by another method.
-    let mut rank = role.join_with(|config| config.limits.unexpected_bytes = 128 << 20)?;
+    let mut rank = role.join_with(|config| {
+        config.limits.peers = 2;
+        config.limits.unexpected_bytes = 128 << 20;
+    })?;
     let (other, mut random) = (rank.other(), Rng::with_seed(3));
     let all = (0..25).map(|it| (it / 5, it % 5));
     // The sender's rows and run; the receiver has twice the rows of half the length.

@@ -132,7 +132,10 @@ fn a_long_message_is_truncated_on_every_path_and_the_next_is_whole(role: Role) -
 
 fn many_large_transfers_cross_in_both_directions_at_once(role: Role) -> Outcome {
     // Over TCP half of them are small, and one that was held would go by another method.
-    let mut rank = role.join_with(|config| config.limits.unexpected_bytes = 64 << 20)?;
+    let mut rank = role.join_with(|config| {
+        config.limits.peers = 2;
+        config.limits.unexpected_bytes = 64 << 20;
+    })?;
     let (other, mut random) = (rank.other(), fastrand::Rng::with_seed(1));
     for receives_first in [true, false] {
         let messages: Vec<_> = (0..100)
