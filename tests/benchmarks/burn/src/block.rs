@@ -7,7 +7,7 @@ use burn_tensor::module::{layer_norm, linear};
 use tensorway::graph::{Graph, parameter};
 use tensorway::{DType, Tensor};
 
-use crate::{Devices, compare, ours_on_host, theirs_on_host};
+use crate::{Devices, Look, compare, ours_on_host, theirs_on_host};
 
 const HEAD: usize = 64;
 const CONTEXT: usize = 128;
@@ -51,11 +51,13 @@ pub fn time(devices: &Devices, width: usize) -> Result<()> {
     }
     let (x, their_x) = devices.random([1, width], 1.0)?;
     let mut graph = ours.compile(devices, width as u64)?;
-    let mut ours = |number| {
+    let mut ours = |number, look: Look<'_>| {
         let [y] = graph.run([x.clone()], &[(EARLIER + number) as u32])?;
-        ours_on_host(&y)
+        ours_on_host(&y, look)
     };
-    let mut theirs = |number| theirs_on_host(theirs.step(their_x.clone(), EARLIER + number));
+    let mut theirs = |number, look: Look<'_>| {
+        theirs_on_host(theirs.step(their_x.clone(), EARLIER + number), look)
+    };
     compare(
         &format!("A block of width {width}"),
         POSITIONS,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use tensorway::DType;
 use tensorway::graph::Graph;
 
-use crate::{Devices, compare, ours_on_host, theirs_on_host};
+use crate::{Devices, Look, compare, ours_on_host, theirs_on_host};
 
 /// Each link has five ops, and keeps the values small.
 pub fn time(devices: &Devices, links: usize, elements: usize) -> Result<()> {
@@ -21,15 +21,16 @@ pub fn time(devices: &Devices, links: usize, elements: usize) -> Result<()> {
         .inputs([&input])
         .outputs([&output])
         .compile()?;
-    let mut ours = |_| {
+    let mut ours = |_, look: Look<'_>| {
         let [z] = graph.run([x.clone()], &[])?;
-        ours_on_host(&z)
+        ours_on_host(&z, look)
     };
     let link = |z, _| {
         let product: burn_tensor::Tensor<1> = z * their_y.clone();
         (product + 0.25).abs() * 0.9 - their_y.clone()
     };
-    let mut theirs = |_| theirs_on_host((0..links).fold(their_x.clone(), link));
+    let mut theirs =
+        |_, look: Look<'_>| theirs_on_host((0..links).fold(their_x.clone(), link), look);
     compare(
         &format!("{} ops on {elements} elements", 5 * links),
         4,

@@ -12,8 +12,9 @@ use burn_tensor::{Device, DeviceKind, TensorData};
 use tensorway::flow::Place;
 use tensorway::{Flow, Tensor};
 
-/// Gives the result of a run, which has a number.
-type Run<'a> = &'a mut dyn FnMut(usize) -> Result<Vec<f32>>;
+/// Makes the run that has a number, and shows its result where it lies on the host.
+type Run<'a> = &'a mut dyn FnMut(usize, Look<'_>) -> Result<()>;
+type Look<'a> = &'a mut dyn FnMut(&[f32]);
 
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(150);
@@ -44,18 +45,22 @@ impl Devices {
     }
 }
 
-fn ours_on_host(tensor: &Tensor) -> Result<Vec<f32>> {
-    Ok(tensor.to(Place::HOST)?.to_vec()?)
+fn ours_on_host(tensor: &Tensor, look: Look<'_>) -> Result<()> {
+    look(tensor.to(Place::HOST)?.as_slice()?);
+    Ok(())
 }
 
-fn theirs_on_host<const N: usize>(tensor: burn_tensor::Tensor<N>) -> Result<Vec<f32>> {
-    Ok(tensor.into_data().try_to_vec()?)
+fn theirs_on_host<const N: usize>(tensor: burn_tensor::Tensor<N>, look: Look<'_>) -> Result<()> {
+    look(tensor.into_data().as_slice()?);
+    Ok(())
 }
 
 /// Runs go through the numbers below `cycle` again and again, and are warm after the first time.
 fn compare(name: &str, cycle: usize, mut runs: [Run<'_>; 2]) -> Result<()> {
     for number in (0..2).flat_map(|_| 0..cycle) {
-        let (ours, theirs) = (runs[0](number)?, runs[1](number)?);
+        let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+        runs[0](number, &mut |it| ours = it.to_vec())?;
+        runs[1](number, &mut |it| theirs = it.to_vec())?;
         let agree = |(a, b): (&f32, &f32)| (a - b).abs() <= 1e-3 * (1.0 + b.abs());
         ensure!(
             ours.len() == theirs.len() && ours.iter().zip(&theirs).all(agree),
@@ -67,7 +72,7 @@ fn compare(name: &str, cycle: usize, mut runs: [Run<'_>; 2]) -> Result<()> {
         for (run, times) in runs.iter_mut().zip(&mut times) {
             let (started, mut count) = (Instant::now(), 0);
             while count % cycle > 0 || started.elapsed() < ROUND {
-                run(count % cycle)?;
+                run(count % cycle, &mut |_| {})?;
                 count += 1;
             }
             times[round] = started.elapsed().as_secs_f64() * 1e6 / count as f64;
