@@ -13,14 +13,12 @@ use crate::reduction::{Combine, Reduction};
 
 /// Ranks call a communicator's collectives in one order, and messages keep theirs.
 const TAG: u64 = 0;
-/// A long reduction goes round a ring in pieces of about this size, which stay in the cache.
-const RING_PIECE_BYTES: u64 = 128 << 10;
-/// Up a tree, pieces that need no grant would run ahead of their receives, and be copied twice.
-const TREE_PIECE_BYTES: u64 = 2 << 20;
+/// A long reduction goes in pieces of about this size for each rank, which stay in the cache.
+const PIECE_BYTES: u64 = 256 << 10;
 /// From this many bytes for each rank, a ring's fewer bytes count for more than a tree's fewer steps.
 const RING_BYTES_MIN: u64 = 4 << 10;
 /// More room than this for partial results is freed when its collective ends.
-const KEPT_BYTES_MAX: u64 = 2 * TREE_PIECE_BYTES;
+const KEPT_BYTES_MAX: u64 = 8 * PIECE_BYTES;
 
 /// A gather's output, with a part for each rank.
 pub struct Parts {
@@ -144,53 +142,60 @@ impl<'a> Collective<'a> {
         }
     }
 
-    /// Only the root has an output, which may be its input.
-    pub fn reduce(&mut self, input: &Data, output: Option<&Data>, by: Reduction, root: usize) {
-        if input.as_slice().is_none() {
-            let packed = self.note(input.copy()).unwrap_or(Data::EMPTY);
-            self.reduce_whole(&packed, Some(&packed), by.combine, root);
-            if let Some(output) = output.filter(|_| self.rank == root) {
-                self.note(output.copy_from(&packed));
+    /// Only the root has an output, or every rank if there is no root, and then all get the same
+    /// bits. An output may be the input.
+    pub fn reduce(
+        &mut self,
+        input: &Data,
+        output: Option<&Data>,
+        by: Reduction,
+        root: Option<usize>,
+    ) {
+        let (is_dense, size) = (input.as_slice().is_some(), self.size as u64);
+        if is_dense && size > 1 && input.bytes() >= RING_BYTES_MIN * size {
+            let whole = PIECE_BYTES.next_multiple_of(by.element_bytes) * size;
+            for start in (0..input.bytes()).step_by(whole as usize) {
+                let input = input.part(start, whole);
+                let output = match output {
+                    Some(output) => output.part(start, whole),
+                    None => self.spare(input.bytes()),
+                };
+                self.reduce_round_ring(&input, output, by, root);
             }
             return;
         }
-        let piece = TREE_PIECE_BYTES.next_multiple_of(by.element_bytes);
-        for start in (0..input.bytes().max(1)).step_by(piece as usize) {
-            let output = output.map(|it| it.part(start, piece));
-            self.reduce_whole(&input.part(start, piece), output.as_ref(), by.combine, root);
-        }
-    }
-
-    /// Every rank gets the same bits. The output may be the input.
-    pub fn reduce_all(&mut self, input: &Data, output: &Data, by: Reduction) {
-        let is_dense = input.as_slice().is_some();
-        if is_dense && self.size > 1 && input.bytes() >= RING_BYTES_MIN * self.size as u64 {
-            let whole = RING_PIECE_BYTES.next_multiple_of(by.element_bytes) * self.size as u64;
-            for start in (0..input.bytes()).step_by(whole as usize) {
-                self.reduce_round_ring(&input.part(start, whole), &output.part(start, whole), by);
+        match (root, output) {
+            (None, Some(output)) if is_dense && size.is_power_of_two() => {
+                self.reduce_in_pairs(input, output, by.combine);
             }
-        } else if is_dense && self.size.is_power_of_two() {
-            self.reduce_in_pairs(input, output, by.combine);
-        } else {
-            self.reduce(input, Some(output), by, 0);
-            self.broadcast(output, 0);
+            (None, Some(output)) => {
+                self.reduce_up_tree(input, Some(output), by.combine, 0);
+                self.broadcast(output, 0);
+            }
+            _ => self.reduce_up_tree(input, output, by.combine, root.unwrap_or(0)),
         }
     }
 
-    /// Each rank's share is summed on its way round to that rank, and then goes round to all.
-    fn reduce_round_ring(&mut self, input: &Data, output: &Data, by: Reduction) {
+    /// Each rank's share is summed on its way round to that rank, and then goes to the root, or to all.
+    fn reduce_round_ring(
+        &mut self,
+        input: &Data,
+        output: Data,
+        by: Reduction,
+        root: Option<usize>,
+    ) {
         let (rank, size) = (self.rank, self.size);
         let bytes = input
             .bytes()
             .div_ceil(size as u64)
             .next_multiple_of(by.element_bytes);
         let share = |data: &Data, of: usize| data.part((of % size) as u64 * bytes, bytes);
-        let is_in_place = input.is(output);
+        let is_in_place = input.is(&output);
         let spare = self.spare(bytes * u64::from(is_in_place));
         for step in 1..size {
             let (sent, received) = (rank + size - step, rank + size - step - 1);
-            let sent = share(if step == 1 { input } else { output }, sent);
-            let total = share(output, received);
+            let sent = share(if step == 1 { input } else { &output }, sent);
+            let total = share(&output, received);
             let (landing, addend) = match is_in_place {
                 true => (spare.part(0, total.bytes()), spare.clone()),
                 false => (total.clone(), share(input, received)),
@@ -198,14 +203,22 @@ impl<'a> Collective<'a> {
             self.swap(Some((rank + 1, &sent)), Some((rank + size - 1, &landing)));
             total.combine(&addend, by.combine);
         }
-        self.share_round_ring(|of| share(output, of));
+        let parts = Parts {
+            whole: output,
+            part_bytes: bytes,
+            scattered: Vec::new(),
+        };
+        match root {
+            Some(root) => self.gather(&parts.of(rank), Some(&parts), root),
+            None => self.share_round_ring(&parts),
+        }
     }
 
     /// Each rank has its own part, and gets the others.
-    fn share_round_ring(&mut self, part: impl Fn(usize) -> Data) {
+    fn share_round_ring(&mut self, parts: &Parts) {
         let (rank, size) = (self.rank, self.size);
         for step in 0..size - 1 {
-            let [sent, received] = [0, 1].map(|it| part((rank + size - step - it) % size));
+            let [sent, received] = [0, 1].map(|it| parts.of((rank + size - step - it) % size));
             self.swap(Some((rank + 1, &sent)), Some((rank + size - 1, &received)));
         }
     }
@@ -226,27 +239,27 @@ impl<'a> Collective<'a> {
         }
     }
 
-    /// Each is one run.
-    fn reduce_whole(&mut self, input: &Data, output: Option<&Data>, combine: Combine, root: usize) {
-        let ((parent, children), bytes) = (self.tree(root), input.bytes());
-        if children.len() == 0 {
-            if let (None, Some(output)) = (parent, output) {
-                self.note(output.copy_from(input));
-            }
+    fn reduce_up_tree(
+        &mut self,
+        input: &Data,
+        output: Option<&Data>,
+        combine: Combine,
+        root: usize,
+    ) {
+        let (parent, children) = self.tree(root);
+        if parent.is_some() && children.len() == 0 {
             return self.step(parent, None, input);
         }
-        let spare = self.spare(2 * bytes);
-        let (part, partial) = (spare.part(0, bytes), spare.part(bytes, bytes));
-        let total = output.filter(|_| parent.is_none()).unwrap_or(&partial);
-        for (index, child) in children.enumerate() {
-            let (landing, addend) = match index > 0 || total.is(input) {
-                true => (&part, &part),
-                false => (total, input),
-            };
-            self.step(None, Some(child), landing);
-            total.combine(addend, combine);
+        let total = self.note(input.copy()).unwrap_or(Data::EMPTY);
+        for child in children {
+            let part = self.spare(input.bytes());
+            self.step(None, Some(child), &part);
+            total.combine(&part, combine);
         }
-        self.step(parent, None, total);
+        match output {
+            Some(output) if parent.is_none() => _ = self.note(output.copy_from(&total)),
+            _ => self.step(parent, None, &total),
+        }
     }
 
     /// The root has the parts. Its input may be its own.
@@ -266,7 +279,7 @@ impl<'a> Collective<'a> {
     pub fn gather_all(&mut self, input: &Data, parts: &Parts) {
         if self.size <= 3 || parts.part_bytes >= RING_BYTES_MIN {
             self.note(parts.of(self.rank).copy_from(input));
-            return self.share_round_ring(|rank| parts.of(rank));
+            return self.share_round_ring(parts);
         }
         self.gather(input, Some(parts), 0);
         self.broadcast(&parts.whole, 0);
@@ -279,7 +292,7 @@ impl<'a> Collective<'a> {
         all[place..][..size_of_val(&mine)].copy_from_slice(bytemuck::cast_slice(&mine));
         let all = Data::owned(all);
         let merge: Combine = |total, part| total.iter_mut().zip(part).for_each(|(a, b)| *a |= b);
-        self.reduce_whole(&all, Some(&all), merge, 0);
+        self.reduce_up_tree(&all, Some(&all), merge, 0);
         self.broadcast(&all, 0);
         self.failure.take().map_or(Ok(()), Err)?;
         let bytes = all.pack()?;

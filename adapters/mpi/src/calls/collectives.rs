@@ -66,10 +66,7 @@ fn reduce_to(
         combine,
         element_bytes,
     };
-    match (root, &output) {
-        (None, Some(output)) => collective.reduce_all(&input, output, by),
-        _ => collective.reduce(&input, output.as_ref(), by, root.unwrap_or(0)),
-    }
+    collective.reduce(&input, output.as_ref(), by, root);
     Ok(())
 }
 
