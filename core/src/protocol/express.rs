@@ -125,7 +125,8 @@ impl<P: Platform> Engine<P> {
             buffer,
             #[inline(always)]
             |engine, index| {
-                let is_sent = to.plain().is_some_and(|plain| {
+                // A closure here would stay out of line, and cost an eighth of the message rate.
+                let is_sent = if let Some(plain) = to.plain() {
                     engine.send_at_once(
                         index,
                         to,
@@ -139,7 +140,9 @@ impl<P: Platform> Engine<P> {
                             )
                         },
                     )
-                });
+                } else {
+                    false
+                };
                 // A copy, so that on the fast path `to` need not be in memory.
                 if is_sent {
                     Ok(())
